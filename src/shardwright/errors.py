@@ -1,0 +1,39 @@
+"""The errors that users meet. Each has a message that is complete without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A program, file or option is wrong. The message names the place and the cause."""
+
+
+class DoesNotFit(Exception):
+    """No plan within the memory limit was found.
+
+    `proved` tells a proof that none exists from a search that ran out of budget. No plan has a
+    peak below `least_peak_bytes`, and one with `found_peak_bytes` exists. `largest` lists
+    (name, bytes) for the largest tensors alive at that plan's peak.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        limit_bytes: int = 0,
+        least_peak_bytes: int = 0,
+        found_peak_bytes: int = 0,
+        largest: tuple[tuple[str, int], ...] = (),
+        proved: bool = True,
+    ) -> None:
+        super().__init__(message)
+        self.limit_bytes = limit_bytes
+        self.least_peak_bytes = least_peak_bytes
+        self.found_peak_bytes = found_peak_bytes
+        self.largest = largest
+        self.proved = proved
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A clause to end a message with, such as "; did you mean v5e?", or nothing."""
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.6)
+    return f"; did you mean {close[0]}?" if close else ""

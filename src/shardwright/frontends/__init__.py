@@ -1,0 +1,1 @@
+"""The only readers of programs. Each gives a `Program` in normal form."""

@@ -1,0 +1,57 @@
+"""From MLIR's nested locations to the one line that a user would look at."""
+
+import re
+from typing import Any
+
+from jax.extend.mlir import ir
+
+from shardwright.ir.types import Location
+
+_LIBRARY = re.compile(
+    r"(^|/)((site|dist)-packages/(?!shardwright/examples)|shardwright/(frontends|pipeline|cli)/)"
+    r"|^(jax|flax|optax|equinox|torchax|torch|transformers)/|^<frozen |/lib/python3"
+)
+
+_Frame = tuple[str, int]
+
+
+class LocationReader:
+    """Picks the innermost frame that is in the user's code, rather than in a library."""
+
+    def __init__(self) -> None:
+        self._frames: dict[Any, tuple[_Frame | None, _Frame | None]] = {}
+        self._read: dict[tuple[Any, int], Location] = {}
+
+    def read(self, location: Any, caller: Location | None) -> Location:
+        """`caller` is where the op's function was called, which stands in for a library's line."""
+        key = (location, id(caller))
+        if key not in self._read:
+            own, library = self._innermost(location)
+            scope = location.name_str if isinstance(location, ir.NameLoc) else ""
+            outer = (caller.file, caller.line) if caller and caller.file else None
+            file, line = own or outer or library or ("", 0)
+            if caller and caller.scope:
+                scope = f"{caller.scope}/{scope}"
+            self._read[key] = Location(file, line, scope)
+        return self._read[key]
+
+    def _innermost(self, location: Any) -> tuple[_Frame | None, _Frame | None]:
+        """The innermost frame of the user's, and the innermost of all."""
+        if isinstance(location, ir.NameLoc):
+            return self._innermost(location.child_loc)
+        if location not in self._frames:
+            if isinstance(location, ir.FileLineColLoc):
+                frame = (location.filename, location.start_line)
+                self._frames[location] = (None if _LIBRARY.search(frame[0]) else frame, frame)
+            else:
+                parts = []
+                if isinstance(location, ir.CallSiteLoc):
+                    parts = [location.callee, location.caller]
+                elif isinstance(location, ir.FusedLoc):
+                    parts = list(location.locations)
+                found = [self._innermost(part) for part in parts]
+                self._frames[location] = (
+                    next((own for own, _ in found if own), None),
+                    next((first for _, first in found if first), None),
+                )
+        return self._frames[location]

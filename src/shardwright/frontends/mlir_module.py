@@ -1,0 +1,316 @@
+"""Copies a parsed StableHLO module into a `Program`, inlining calls and composites."""
+
+import re
+from typing import Any
+
+from jax.extend.mlir import ir
+
+from shardwright.errors import InputError
+from shardwright.frontends.locations import LocationReader
+from shardwright.ir.normalize import normalize
+from shardwright.ir.program import (
+    CONSTANT,
+    CONSTRAINT,
+    CUSTOM_CALL,
+    RETURN,
+    Argument,
+    Block,
+    Op,
+    Program,
+    Result,
+    Signature,
+    path_name,
+    signature,
+)
+from shardwright.ir.state import pair_state
+from shardwright.ir.types import Location, TensorType, ValueId
+from shardwright.units import format_bytes
+
+_RETURNS = ("func.return", "stablehlo.return", "sdy.return")
+_ANNOTATIONS = ("sdy.sharding", "mhlo.sharding")
+_COLLECTIVES = re.compile(r"stablehlo\.(all_|collective_|reduce_scatter|partition_id|replica_id)")
+_LARGE_CONSTANT_BYTES = 2**20
+
+Values = dict[Any, ValueId]
+
+
+def read_module(module: Any, source: str, names: tuple[str, ...] | None = None) -> Program:
+    """`names` replaces the argument names that the module carries."""
+    return _ModuleReader(module, source).read(names)
+
+
+class _ModuleReader:
+    def __init__(self, module: Any, source: str) -> None:
+        self._source = source
+        self._symbols = {
+            op.attributes["sym_name"].value: op.operation
+            for op in module.body.operations
+            if "sym_name" in op.attributes
+        }
+        self._locations = LocationReader()
+        self._types: list[TensorType] = []
+        self._known_types: dict[Any, TensorType] = {}
+        self._signatures: dict[object, Signature] = {}
+        self._referenced: dict[str, str] = {}
+        self._calling: list[str] = []
+        self._manual_depth = 0
+        self._warnings: list[str] = []
+
+    def read(self, names: tuple[str, ...] | None) -> Program:
+        main = self._main()
+        entry = main.regions[0].blocks[0]
+        values: Values = {}
+        arguments, aliases = [], {}
+        for index, value in enumerate(entry.arguments):
+            attributes = _entry(main, "arg_attrs", index)
+            named = isinstance(value.location, ir.NameLoc)
+            name = path_name(value.location.name_str) if named else f"arg{index}"
+            name = names[index] if names else name
+            values[value] = self._new_value(value.type, f"argument {name}")
+            if "tf.aliasing_output" in attributes:
+                aliases[index] = attributes["tf.aliasing_output"].value
+            donor = "jax.buffer_donor" in attributes and attributes["jax.buffer_donor"].value
+            donated = bool(donor) or index in aliases
+            arguments.append(Argument(name, self._types[-1], donated, self._annotation(attributes)))
+        body = Block(tuple(values.values()), [])
+        returned, location = self._copy_ops(entry, values, body.ops, None)
+        body.ops.append(self._return(returned, location))
+        results = []
+        for index, value in enumerate(returned):
+            attributes = _entry(main, "res_attrs", index)
+            info = attributes["jax.result_info"].value if "jax.result_info" in attributes else ""
+            name = path_name(info) or f"result.{index}"
+            results.append(Result(name, self._types[value], None, self._annotation(attributes)))
+        paired = pair_state(arguments, results, aliases)
+        symbols = tuple(self._referenced.values())
+        program = Program(self._source, tuple(arguments), paired, body, self._types, symbols)
+        program.warnings += self._warnings
+        return normalize(program)
+
+    def _main(self) -> Any:
+        functions = {
+            name: op
+            for name, op in self._symbols.items()
+            if op.name == "func.func" and len(op.regions[0].blocks)
+        }
+        public = [op for op in functions.values() if "private" not in _text(op, "sym_visibility")]
+        if "main" not in functions and len(public) != 1:
+            raise InputError(
+                f"{self._source}: expected a function named main, or one public function, "
+                f"but found {', '.join(functions) or 'none'}"
+            )
+        return functions.get("main") or public[0]
+
+    def _new_value(self, mlir_type: Any, where: object) -> ValueId:
+        if mlir_type not in self._known_types:
+            self._known_types[mlir_type] = self._read_type(mlir_type, where)
+        self._types.append(self._known_types[mlir_type])
+        return ValueId(len(self._types) - 1)
+
+    def _read_type(self, mlir_type: Any, where: object) -> TensorType:
+        text = str(mlir_type)
+        if text.startswith(("!stablehlo.token", "tuple<")):
+            return TensorType((), text)
+        if re.match(r"tensor<[\dx]*[?*]", text):
+            raise InputError(
+                f"{self._source}: {where} has the dynamic shape {text}. A plan needs static "
+                "shapes: lower the function for concrete sizes"
+            )
+        parts = re.fullmatch(r"tensor<((?:\d+x)*)([\w<>]+)>", text)
+        found = parts and TensorType(tuple(map(int, parts[1].split("x")[:-1])), parts[2])
+        if not found or not found.is_tensor:
+            raise InputError(f"{self._source}: {where} has the unsupported type {text}")
+        return found
+
+    def _return(self, operands: tuple[ValueId, ...], location: Location) -> Op:
+        types = tuple(self._types[value] for value in operands)
+        return Op(signature(RETURN, {}, types, ()), operands, (), location)
+
+    def _copy_ops(
+        self, block: Any, values: Values, ops: list[Op], caller: Location | None
+    ) -> tuple[tuple[ValueId, ...], Location]:
+        """Appends the block's ops to `ops`, and gives what it returns, and where."""
+        for view in block.operations:
+            op = view.operation
+            name = op.name
+            location = self._locations.read(op.location, caller)
+            operands = tuple([values[value] for value in op.operands])
+            if name in _RETURNS:
+                return operands, location
+            if name == "func.call" or (name == "stablehlo.composite" and not _is_chlo(op)):
+                callee = op.attributes["callee" if name == "func.call" else "decomposition"].value
+                results = self._inline(callee, operands, ops, location)
+            else:
+                results = self._copy_op(op, operands, values, ops, location, caller)
+            values.update(zip(op.results, results))
+        raise InputError(f"{self._source}: control flow between blocks is not supported")
+
+    def _inline(
+        self, callee: str, operands: tuple[ValueId, ...], ops: list[Op], location: Location
+    ) -> tuple[ValueId, ...]:
+        function = self._symbols[callee]
+        blocks = function.regions[0].blocks
+        if callee in self._calling or not len(blocks):
+            problem = "calls itself" if len(blocks) else "has no body"
+            raise InputError(f"{self._source}: {location}: the function {callee} {problem}")
+        self._calling.append(callee)
+        operands = self._constrain_all(function, "arg_attrs", operands, ops, location)
+        values = dict(zip(blocks[0].arguments, operands))
+        results, _ = self._copy_ops(blocks[0], values, ops, location)
+        self._calling.pop()
+        return self._constrain_all(function, "res_attrs", results, ops, location)
+
+    def _copy_op(
+        self,
+        op: Any,
+        operands: tuple[ValueId, ...],
+        values: Values,
+        ops: list[Op],
+        location: Location,
+        caller: Location | None,
+    ) -> tuple[ValueId, ...]:
+        name, attributes = op.name, dict(op.attributes.items())
+        target = attributes["call_target_name"].value if name == CUSTOM_CALL else None
+        if target == "Sharding" or name in ("sdy.sharding_constraint", "sdy.reshard"):
+            text = self._annotation(attributes, ("sharding", *_ANNOTATIONS))
+            if open_dims := re.search(r"unspecified_dims=\[.*?\]", _text(op, "backend_config")):
+                text = f"{text} {open_dims[0]}"
+            return (self._constrain(operands[0], text, ops, location),)
+        manual = name == "sdy.manual_computation"
+        self._manual_depth += manual
+        regions = tuple([self._copy_region(region, values, caller) for region in op.regions])
+        self._manual_depth -= manual
+        results = tuple([self._new_value(v.type, f"{name} at {location}") for v in op.results])
+        annotation = self._annotation(attributes)
+        if annotation and not self._manual_depth:
+            attributes = {k: v for k, v in attributes.items() if k not in _ANNOTATIONS}
+        combiner = _combiner(regions)
+        types = tuple([id(self._types[value]) for value in operands + results])
+        key = (name, tuple(attributes.items()), types, combiner, self._manual_depth)
+        if key not in self._signatures:
+            self._signatures[key] = self._signature(
+                name, attributes, operands, results, combiner, location
+            )
+        ops.append(Op(self._signatures[key], operands, results, location, regions))
+        if annotation:
+            parts = _split_annotation(annotation, len(results))
+            return tuple(self._constrain(v, text, ops, location) for v, text in zip(results, parts))
+        return results
+
+    def _copy_region(self, region: Any, values: Values, caller: Location | None) -> Block:
+        source = region.blocks[0]
+        arguments = tuple(self._new_value(v.type, "a region's argument") for v in source.arguments)
+        values.update(zip(source.arguments, arguments))
+        block = Block(arguments, [])
+        block.ops.append(self._return(*self._copy_ops(source, values, block.ops, caller)))
+        return block
+
+    def _signature(
+        self,
+        name: str,
+        attributes: dict[str, Any],
+        operands: tuple[ValueId, ...],
+        results: tuple[ValueId, ...],
+        combiner: str | None,
+        location: Location,
+    ) -> Signature:
+        if _COLLECTIVES.match(name) and not self._manual_depth:
+            raise InputError(
+                f"{self._source}: {location}: {name} belongs to a program that is already "
+                "partitioned. Give the program as written for one device"
+            )
+        if name == "stablehlo.composite":  # a CHLO op, as jax.export wraps it
+            name = attributes["name"].value
+            inner = attributes.get("composite_attributes", ())
+            attributes = {inner[i].name: inner[i].attr for i in range(len(inner))}
+        texts = {key: str(value) for key, value in attributes.items()}
+        operand_types, result_types = (
+            tuple(self._types[value] for value in side) for side in (operands, results)
+        )
+        if name == "stablehlo.dot":
+            name = "stablehlo.dot_general"
+            texts["dot_dimension_numbers"] = (
+                f"#stablehlo.dot<lhs_contracting_dimensions = [{operand_types[0].rank - 1}], "
+                "rhs_contracting_dimensions = [0]>"
+            )
+        if name != CONSTANT:
+            texts = {key: self._resolve_symbols(text) for key, text in texts.items()}
+        elif len(texts["value"]) > _LARGE_CONSTANT_BYTES:
+            self._warnings.append(
+                f"{location}: a constant of {format_bytes(result_types[0].size_bytes)} is part of "
+                "the program, so every device holds all of it. Pass it as an argument"
+            )
+        return signature(name, texts, operand_types, result_types, combiner)
+
+    def _resolve_symbols(self, text: str) -> str:
+        """Writes meshes in place of their names, and keeps the functions that are named."""
+
+        def resolve(match: re.Match[str]) -> str:
+            op = self._symbols.get(match[1])
+            if op is not None and op.name == "sdy.mesh":
+                return str(op.attributes["mesh"]).removeprefix("#sdy.")
+            if op is not None and match[1] not in self._referenced:
+                self._referenced[match[1]] = ""
+                self._referenced[match[1]] = self._resolve_symbols(op.get_asm(use_local_scope=True))
+            return match[0]
+
+        return re.sub(r"@([\w.$]+)", resolve, text)
+
+    def _annotation(self, attributes: Any, keys: tuple[str, ...] = _ANNOTATIONS) -> str | None:
+        for key in keys:
+            if key in attributes:
+                return self._resolve_symbols(str(attributes[key])).strip('"')
+        return None
+
+    def _constrain(
+        self, value: ValueId, text: str | None, ops: list[Op], location: Location
+    ) -> ValueId:
+        if not text or self._manual_depth or not self._types[value].is_tensor:
+            return value
+        types = (self._types[value],)
+        self._types.append(types[0])
+        result = ValueId(len(self._types) - 1)
+        constraint = signature(CONSTRAINT, {"sharding": text}, types, types)
+        ops.append(Op(constraint, (value,), (result,), location))
+        return result
+
+    def _constrain_all(
+        self, function: Any, key: str, values: tuple[ValueId, ...], ops: list[Op], at: Location
+    ) -> tuple[ValueId, ...]:
+        if key not in function.attributes:
+            return values
+        return tuple(
+            self._constrain(value, self._annotation(_entry(function, key, i)), ops, at)
+            for i, value in enumerate(values)
+        )
+
+
+def _entry(function: Any, key: str, index: int) -> Any:
+    """The attributes of one argument or result."""
+    return function.attributes[key][index] if key in function.attributes else {}
+
+
+def _text(op: Any, key: str) -> str:
+    return str(op.attributes[key]) if key in op.attributes else ""
+
+
+def _is_chlo(composite: Any) -> bool:
+    name = composite.attributes["name"].value
+    return bool(name.startswith("chlo.") and name != "chlo.ragged_dot")
+
+
+def _combiner(regions: tuple[Block, ...]) -> str | None:
+    if len(regions) != 1 or len(regions[0].ops) != 2 or len(regions[0].arguments) != 2:
+        return None
+    op, end = regions[0].ops
+    simple = set(op.operands) == set(regions[0].arguments) and end.operands == op.results
+    return op.name.removeprefix("stablehlo.") if simple else None
+
+
+def _split_annotation(text: str, count: int) -> list[str]:
+    """The sharding of each result, from an attribute that covers all of an op's."""
+    if text.startswith("#sdy.sharding_per_value"):
+        return [f"#sdy.sharding{part}" for part in re.findall(r"<mesh<.*?>, .*?>", text)]
+    if text.startswith("{{"):
+        return re.findall(r"\{(?:[^{}]|\{[^{}]*\})*\}", text[1:-1])
+    return [text] * count

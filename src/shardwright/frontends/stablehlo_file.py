@@ -1,0 +1,75 @@
+"""Reads StableHLO in the forms that it is saved in: text, bytecode and `jax.export` artifacts."""
+
+import re
+from typing import Any
+
+import jax
+from jax.extend import mlir as jax_mlir
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+
+from shardwright.errors import InputError
+from shardwright.files import PathLike, decode_text, read_bytes
+from shardwright.frontends.mlir_module import read_module
+from shardwright.ir.program import Program
+
+_BYTECODE_MARK = b"ML\xefR"
+_FIRST_LINE = re.compile(r'^[ \t]*(#\w+ = |"?(builtin\.)?module\b|"?func\.func\b|sdy\.mesh)', re.M)
+
+
+def read_file(path: PathLike) -> Program:
+    data = read_bytes(path)
+    source = "<stdin>" if path == "-" else str(path)
+    if _BYTECODE_MARK in data:
+        return _read_binary(data, source)
+    return read_stablehlo(decode_text(data, source), source)
+
+
+def read_stablehlo(text: str, source: str) -> Program:
+    start = _FIRST_LINE.search(text)
+    if start is None:
+        hint = ": this is HLO. Save `lowered.as_text()`" if "HloModule" in text else ""
+        raise InputError(f"{source}: no StableHLO module or function found{hint}")
+    # Whatever a compiler printed above the module goes, but its lines still count.
+    text = "\n" * text.count("\n", 0, start.start()) + text[start.start() :]
+    with mlir.make_ir_context(), ir.Location.unknown():
+        try:
+            module = ir.Module.parse(text)
+        except ir.MLIRError as error:
+            raise _parse_error(error, text, source) from None
+        program = read_module(module, source)
+    return _name_file(program)
+
+
+def _parse_error(error: Any, text: str, source: str) -> InputError:
+    diagnostic = error.error_diagnostics[0]
+    place = re.search(r'"-":(\d+):(\d+)', str(diagnostic.location))
+    where = f"{source}:{place[1]}:{place[2]}" if place else source
+    at_end = place and int(place[1]) > text.rstrip().count("\n")
+    cut = at_end or "alias was never defined" in diagnostic.message
+    hint = " (the file seems to be truncated)" if cut else ""
+    return InputError(f"{where}: {diagnostic.message[:300]}{hint}")
+
+
+def _name_file(program: Program) -> Program:
+    """Ops with no location of their own have their line in the text, which MLIR calls `-`."""
+    for op in program.body.walk():
+        if op.location.file == "-":
+            op.location = type(op.location)(program.source, op.location.line, op.location.scope)
+    return program
+
+
+def _read_binary(data: bytes, source: str) -> Program:
+    with mlir.make_ir_context() as context, ir.Location.unknown():
+        try:
+            if not data.startswith(_BYTECODE_MARK):
+                data = jax.export.deserialize(bytearray(data)).mlir_module_serialized
+            module = ir.Module.parse(data)
+            if any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
+                module = jax_mlir.deserialize_portable_artifact(data, context)
+        except Exception as error:  # flatbuffers and jaxlib raise many kinds on damaged bytes
+            cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+            raise InputError(
+                f"{source}: the bytecode is truncated, damaged or from a newer JAX: {cause[0]}"
+            ) from None
+        return read_module(module, source)

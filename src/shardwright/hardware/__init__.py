@@ -1,0 +1,1 @@
+"""Chips and interconnects as data, and what work costs on them."""

@@ -1,0 +1,75 @@
+"""Finds hardware by name: `v5e:2x4`, `v5litepod-8`, `h100:32x8`, `ours.toml` or `ours.toml:4x8`."""
+
+import os
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+
+import pydantic
+
+from shardwright.errors import InputError, suggestion
+from shardwright.files import PathLike, invalid_fields, read_text
+from shardwright.hardware.family import Family
+from shardwright.hardware.model import Hardware
+
+_MOST_DEVICES = 2**17
+_NAME = re.compile(r"(.*?)(?::([^:/\\]*)|-(\d{1,9}))?")
+
+
+@cache
+def presets() -> dict[str, Family]:
+    paths = sorted((Path(__file__).parent / "presets").glob("*.toml"))
+    return {family.name: family for family in map(_read_family, paths)}
+
+
+def _read_family(path: PathLike) -> Family:
+    try:
+        return Family.model_validate(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from None
+    except pydantic.ValidationError as error:
+        raise invalid_fields(path, error) from None
+
+
+def _split(name: PathLike) -> tuple[str, str | None, str | None]:
+    """The family, and either a topology or the cloud's count."""
+    text = os.fspath(name).strip()
+    match = _NAME.fullmatch(text)
+    return (match[1], match[2], match[3]) if match else (text, None, None)
+
+
+def find_family(name: PathLike) -> Family:
+    stem = _split(name)[0]
+    if stem.lower().endswith(".toml"):
+        return _read_family(stem)
+    known = {alias: f for f in presets().values() for alias in (f.name, *f.aliases)}
+    if stem.lower() not in known:
+        hint = suggestion(stem.lower(), known) or f"; the presets are {', '.join(presets())}"
+        raise InputError(f"unknown hardware {os.fspath(name)!r}{hint}")
+    return known[stem.lower()]
+
+
+def names_topology(name: PathLike) -> bool:
+    return any(_split(name)[1:]) or find_family(name).topology is not None
+
+
+def find_hardware(name: PathLike) -> Hardware:
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"expected hardware such as 'v5e:2x4' or a TOML file, got {name!r}")
+    family, (_, topology, units) = find_family(name), _split(name)
+    text = (topology or family.topology or "").lower().replace("\u00d7", "x").replace(" ", "")
+    try:
+        if units:
+            sides = family.cloud_sides(int(units))
+        elif re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8})*", text):
+            sides = tuple(map(int, text.split("x")))
+        else:
+            example = "x".join("244"[: family.torus.dims]) if family.torus else "8"
+            raise InputError(f"it needs a topology, as in {_split(name)[0]}:{example}")
+        hardware = family.hardware(sides)
+        if hardware.device_count > _MOST_DEVICES:
+            raise InputError(f"at most {_MOST_DEVICES} devices are supported")
+    except InputError as error:
+        raise InputError(f"hardware {os.fspath(name)!r}: {error}") from None
+    return hardware

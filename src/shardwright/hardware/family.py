@@ -1,0 +1,152 @@
+"""The hardware file: a kind of chip with its interconnect, from which a topology is cut."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from shardwright.errors import InputError
+from shardwright.hardware.model import Device, Hardware, Link
+from shardwright.units import parse_bytes
+
+
+def _size(value: object) -> object:
+    return parse_bytes(value) if isinstance(value, str) else value
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class DeviceTable(_Table):
+    memory: Annotated[PositiveInt, BeforeValidator(_size)]
+    memory_gb_per_s: PositiveFloat
+    tflops_16bit: PositiveFloat
+    tflops_8bit: PositiveFloat | None = None
+    tflops_32bit: PositiveFloat | None = None
+    tflops_exact: PositiveFloat | None = None
+    efficiency: float = Field(0.7, gt=0, le=1)
+
+    def device(self) -> Device:
+        default = self.tflops_32bit or self.tflops_16bit
+        rates = (self.tflops_8bit or self.tflops_16bit, self.tflops_16bit, default)
+        narrow, half, single, exact = (r * 1e12 for r in (*rates, self.tflops_exact or default))
+        bandwidth = self.memory_gb_per_s * 1e9
+        return Device(self.memory, bandwidth, narrow, half, single, exact, self.efficiency)
+
+
+class TorusTable(_Table):
+    dims: int = Field(ge=1, le=3)
+    most_chips: PositiveInt
+    longest_side: PositiveInt | None = None
+    link_gb_per_s: PositiveFloat
+    hop_us: PositiveFloat = 1.0
+    wrap_multiple: PositiveInt  # a side wraps around if it is a multiple of this
+    wrap_needs_all_sides: bool = False
+    devices_per_chip: PositiveInt = 1
+    on_chip_gb_per_s: PositiveFloat | None = None
+
+    def links(self, sides: tuple[int, ...]) -> tuple[Link, ...]:
+        if len(sides) != self.dims:
+            example = "x".join("244"[: self.dims])
+            raise InputError(f"its topologies have {self.dims} sides, such as {example}")
+        if math.prod(sides) > self.most_chips or max(sides) > (self.longest_side or math.inf):
+            side = f", {self.longest_side} to a side" if self.longest_side else ""
+            raise InputError(f"a slice has at most {self.most_chips} chips{side}")
+        wraps = [side % self.wrap_multiple == 0 for side in sides]
+        if self.wrap_needs_all_sides:
+            wraps = [all(wraps)] * len(sides)
+        rate, hop = self.link_gb_per_s * 1e9, self.hop_us * 1e-6
+        links = [
+            Link("ring" if wrap else "line", side, rate / self.devices_per_chip, hop)
+            for side, wrap in zip(sides, wraps)
+        ]
+        if self.devices_per_chip > 1:
+            on_chip = self.on_chip_gb_per_s * 1e9 if self.on_chip_gb_per_s else rate
+            links.append(Link("switch", self.devices_per_chip, on_chip, hop))
+        return tuple(links)
+
+
+class NodesTable(_Table):
+    devices_per_node: PositiveInt
+    node_gb_per_s: PositiveFloat
+    node_startup_us: PositiveFloat
+    network_gb_per_s: PositiveFloat
+    network_startup_us: PositiveFloat
+
+    def links(self, sides: tuple[int, ...]) -> tuple[Link, ...]:
+        if len(sides) == 1:
+            nodes, rest = divmod(sides[0], self.devices_per_node)
+            sides = (nodes, self.devices_per_node) if nodes and not rest else (1, sides[0])
+        if len(sides) != 2 or sides[1] > self.devices_per_node:
+            count = self.devices_per_node
+            raise InputError(f"a node has {count} devices: give nodes x devices, as in 4x{count}")
+        return (
+            Link("switch", sides[0], self.network_gb_per_s * 1e9, self.network_startup_us * 1e-6),
+            Link("switch", sides[1], self.node_gb_per_s * 1e9, self.node_startup_us * 1e-6),
+        )
+
+
+class Family(_Table):
+    format: Literal[1] = 1
+    name: str
+    title: str = ""
+    platform: Literal["tpu", "cuda", "rocm", "cpu"]
+    topology: str | None = None  # the one to use when none is named
+    aliases: tuple[str, ...] = ()
+    cloud_units_per_chip: PositiveInt = 1  # `v5p-128` counts cores, two to a chip
+    sources: tuple[str, ...] = ()
+    device: DeviceTable
+    torus: TorusTable | None = None
+    nodes: NodesTable | None = None
+
+    @model_validator(mode="after")
+    def _one_interconnect(self) -> Self:
+        if (self.torus is None) == (self.nodes is None):
+            raise ValueError("give exactly one of the tables [torus] and [nodes]")
+        return self
+
+    def hardware(self, sides: tuple[int, ...]) -> Hardware:
+        interconnect = self.torus or self.nodes
+        assert interconnect is not None
+        links = interconnect.links(sides)
+        shape = [link.size for link in links]
+        if self.torus and self.torus.devices_per_chip > 1:
+            shape[-2:] = [shape[-2] * shape[-1]]
+        name = f"{self.name}:{'x'.join(map(str, sides))}"
+        mesh_shape = tuple(size for size in shape if size > 1) or (1,)
+        return Hardware(name, self.platform, self.device.device(), links, mesh_shape)
+
+    def cloud_sides(self, units: int) -> tuple[int, ...]:
+        """The most compact slice of that size, which is the one that the cloud hands out."""
+        chips, rest = divmod(units, self.cloud_units_per_chip)
+        if rest or not chips:
+            raise InputError(f"the number counts {self.cloud_units_per_chip} cores to a chip")
+        if self.torus is None:
+            return (chips,)
+        block = self.torus.wrap_multiple
+        side = block if chips % block**self.torus.dims == 0 else 1
+        sides, left = [side] * self.torus.dims, chips // side**self.torus.dims
+        for prime in reversed(prime_factors(left)):
+            sides[sides.index(min(sides))] *= prime
+        return tuple(sorted(sides, key=lambda n: (n == 1 and len(sides) == 3, n)))
+
+
+def prime_factors(number: int) -> list[int]:
+    """In rising order, with repeats."""
+    factors, prime = [], 2
+    while prime * prime <= number:
+        if number % prime:
+            prime += 1
+        else:
+            factors.append(prime)
+            number //= prime
+    return factors + [number] * (number > 1)

@@ -1,0 +1,59 @@
+"""A machine: identical devices, numbered row-major over the dims of an interconnect."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from shardwright.errors import InputError
+
+
+def _require_positive(owner: str, **figures: float) -> None:
+    for name, figure in figures.items():
+        if not 0 < figure < math.inf:
+            raise InputError(f"{name} of {owner} must be positive, got {figure}")
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """Peak figures of one JAX device, and the share of them that real kernels reach."""
+
+    memory_bytes: int
+    memory_bytes_per_second: float
+    flops_8bit: float
+    flops_16bit: float
+    flops_32bit: float  # f32 operands at JAX's default precision
+    flops_exact: float  # f32 at the highest precision, and wider types
+    efficiency: float
+
+    def __post_init__(self) -> None:
+        _require_positive("a device", **{name: getattr(self, name) for name in self.__slots__})
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """One dim of the interconnect.
+
+    On a ring or line the figures are for one link and one hop. On a switch they are a device's
+    egress, and the start-up of one collective. All rates are one way.
+    """
+
+    kind: Literal["ring", "line", "switch"]
+    size: int
+    bytes_per_second: float
+    latency_seconds: float
+
+    def __post_init__(self) -> None:
+        _require_positive("a link", **{name: getattr(self, name) for name in self.__slots__[1:]})
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    name: str
+    platform: str  # as JAX lowers for it
+    device: Device
+    links: tuple[Link, ...]  # major to minor
+    mesh_shape: tuple[int, ...]  # the mesh to use when none is given
+
+    @property
+    def device_count(self) -> int:
+        return math.prod(link.size for link in self.links)

@@ -1,0 +1,69 @@
+"""The table of factor rules. Supporting an op means a row here, and its test."""
+
+import weakref
+from collections.abc import Callable
+
+from shardwright.ir.program import CONSTANT, CUSTOM_CALL, Signature
+from shardwright.ir.rules import along_dims, contraction, custom, elementwise, indexing, movement
+from shardwright.ir.rules.factors import FactorRule
+
+_RULES: dict[str, Callable[[Signature], FactorRule | None]] = {
+    **dict.fromkeys(elementwise.ELEMENTWISE, elementwise.elementwise),
+    CONSTANT: elementwise.elementwise,
+    CUSTOM_CALL: custom.custom_call,
+    "chlo.ragged_dot": contraction.ragged_dot,
+    "chlo.top_k": along_dims.top_k,
+    "stablehlo.after_all": elementwise.whole,
+    "stablehlo.bitcast_convert": elementwise.bitcast_convert,
+    "stablehlo.broadcast_in_dim": movement.broadcast_in_dim,
+    "stablehlo.cholesky": along_dims.matrix_routine,
+    "stablehlo.concatenate": movement.concatenate,
+    "stablehlo.convolution": contraction.convolution,
+    "stablehlo.create_token": elementwise.whole,
+    "stablehlo.dot_general": contraction.dot_general,
+    "stablehlo.dynamic_slice": movement.slice_,
+    "stablehlo.dynamic_update_slice": movement.dynamic_update_slice,
+    "stablehlo.fft": along_dims.fft,
+    "stablehlo.gather": indexing.gather,
+    "stablehlo.get_tuple_element": elementwise.whole,
+    "stablehlo.iota": elementwise.elementwise,
+    "stablehlo.pad": movement.pad,
+    "stablehlo.reduce": along_dims.reduce,
+    "stablehlo.reduce_window": along_dims.window,
+    "stablehlo.reshape": movement.reshape,
+    "stablehlo.reverse": movement.reverse,
+    "stablehlo.rng": elementwise.whole,
+    "stablehlo.rng_bit_generator": elementwise.whole,
+    "stablehlo.scatter": indexing.scatter,
+    "stablehlo.select_and_scatter": along_dims.window,
+    "stablehlo.slice": movement.slice_,
+    "stablehlo.sort": along_dims.sort,
+    "stablehlo.transpose": movement.transpose,
+    "stablehlo.triangular_solve": along_dims.triangular_solve,
+    "stablehlo.tuple": elementwise.whole,
+}
+
+_MADE: weakref.WeakKeyDictionary[Signature, FactorRule] = weakref.WeakKeyDictionary()
+
+
+def _declared(op: Signature) -> FactorRule | None:
+    return _RULES[op.name](op) if op.name in _RULES else None
+
+
+def has_rule(op: Signature) -> bool:
+    return _declared(op) is not None
+
+
+def rule_of(op: Signature) -> FactorRule:
+    """The op's rule. One that has none keeps every dim whole, so it runs replicated."""
+    if op not in _MADE:
+        _MADE[op] = _declared(op) or elementwise.whole(op)
+    return _MADE[op]
+
+
+def is_linear_in(op: Signature, operands: tuple[int, ...]) -> bool:
+    """Whether partial sums in exactly these operands give the partial sums of the result."""
+    if not operands:
+        return elementwise.is_zero(op) and op.results[0].can_hold_partial_sums
+    linear = rule_of(op).linear
+    return operands == linear or (op.name == "stablehlo.multiply" and (operands, linear) == ((1,), (0,)))

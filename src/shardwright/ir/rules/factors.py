@@ -1,0 +1,94 @@
+"""Factor rules: how an op's dims split together, in the manner of an einsum.
+
+A dim is a product of factors, major first. Reshaping 8x4 to 2x16 is (ij, k) -> (i, jk) with
+i=2, j=4, k=4. A minor factor can be split only where those before it are split completely.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from shardwright.ir.program import Signature
+
+Factors = tuple[int, ...]
+TensorFactors = tuple[Factors, ...]  # by dim
+
+# Folding twice changes nothing, so every piece may start from the op's initial value.
+IDEMPOTENT = frozenset({"maximum", "minimum", "and", "or"})
+
+
+class FactorKind(Enum):
+    PASS = auto()  # the pieces are independent
+    REDUCTION = auto()  # each piece gives a part of every result element
+    WHOLE = auto()  # a piece needs other pieces' data, so it is never split
+
+
+@dataclass(frozen=True, slots=True)
+class FactorRule:
+    sizes: tuple[int, ...]
+    kinds: tuple[FactorKind, ...]
+    operands: tuple[TensorFactors, ...]
+    results: tuple[TensorFactors, ...]
+    combiner: str = "add"  # how the parts of a reduction combine
+    accumulator: int | None = None  # the operand that a sum must take in exactly once
+    linear: tuple[int, ...] = ()  # if all these operands are partial sums, so is the result
+    flops: int = 0  # on the matrix unit
+
+
+class RuleBuilder:
+    """Starts with every dim whole. `share` gives a factor to the dims that split together."""
+
+    def __init__(self, op: Signature) -> None:
+        self._op = op
+        self._sizes: list[int] = []
+        self._kinds: list[FactorKind] = []
+        self.operands: list[list[list[int]]] = [[[] for _ in t.shape] for t in op.operands]
+        self.results: list[list[list[int]]] = [[[] for _ in t.shape] for t in op.results]
+
+    def share(self, size: int, *dims: list[int], kind: FactorKind = FactorKind.PASS) -> None:
+        for dim in dims:
+            dim.append(len(self._sizes))
+        self._sizes.append(size)
+        self._kinds.append(kind)
+
+    def align(self, dims: Iterable[int], shape: Sequence[int]) -> None:
+        """Splits each of `dims` alike in every operand and result that has it."""
+        tensors = self.operands + self.results
+        for d in dims:
+            self.share(shape[d], *(tensor[d] for tensor in tensors if d < len(tensor)))
+
+    def build(
+        self,
+        combiner: str = "add",
+        accumulator: int | None = None,
+        linear: Iterable[int] = (),
+        flops: int = 0,
+    ) -> FactorRule:
+        op = self._op
+        for tensor, tensor_type in zip(self.operands + self.results, op.operands + op.results):
+            for dim, size in zip(tensor, tensor_type.shape):
+                if not dim:
+                    self.share(size, dim, kind=FactorKind.WHOLE)
+        linear = tuple(linear)
+        summed = (*op.results, *(op.operands[i] for i in linear))
+        if not all(t.can_hold_partial_sums for t in summed):
+            linear = ()
+        kinds = self._kinds
+        if combiner == "add" and not all(t.can_hold_partial_sums for t in op.results):
+            kinds = [FactorKind.WHOLE if k is FactorKind.REDUCTION else k for k in kinds]
+        return FactorRule(
+            tuple(self._sizes),
+            tuple(kinds),
+            tuple(tuple(map(tuple, tensor)) for tensor in self.operands),
+            tuple(tuple(map(tuple, tensor)) for tensor in self.results),
+            combiner,
+            accumulator if combiner == "add" else None,
+            linear,
+            flops,
+        )
+
+
+def reduction_kind(op: Signature) -> FactorKind:
+    """Whether the dims that an op's region folds over can be split."""
+    splits = op.combiner == "add" or op.combiner in IDEMPOTENT
+    return FactorKind.REDUCTION if splits else FactorKind.WHOLE

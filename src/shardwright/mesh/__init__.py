@@ -1,0 +1,1 @@
+"""The mesh level: which devices hold which piece of each tensor."""

@@ -1,0 +1,58 @@
+"""The ways to hand a mesh's axes to slots, where a slot is a tensor's dim or an op's factor."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+from shardwright.placement.mesh import Axes, Axis, ways
+
+Assignment = tuple[Axes, ...]  # by slot
+
+UNORDERED = 0  # the capacity of a slot that takes any axes, in no order: that of partial sums
+
+# Past this many assignments, a sub-axis is tried only in a slot of its own.
+_MOST_WITH_SHARED_CUTS = 400
+
+
+def _insertions(
+    assignment: Assignment, axis: Axis, capacities: tuple[int, ...], skip: int = -1
+) -> Iterator[Assignment]:
+    yield assignment
+    for slot, (axes, capacity) in enumerate(zip(assignment, capacities)):
+        if slot != skip and capacity % (ways(axes) * axis.size) == 0:
+            for place in range(len(axes), len(axes) - 1 if capacity == UNORDERED else -1, -1):
+                grown = (*axes[:place], axis, *axes[place:])
+                yield (*assignment[:slot], grown, *assignment[slot + 1 :])
+
+
+@lru_cache(maxsize=4096)
+def placements(capacities: tuple[int, ...], axes: Axes) -> tuple[Assignment, ...]:
+    """Each axis goes to a slot whose capacity it divides, in every order, or stays unused."""
+    if not axes:
+        return (((),) * len(capacities),)
+    earlier = placements(capacities, axes[:-1])
+    return tuple(new for old in earlier for new in _insertions(old, axes[-1], capacities))
+
+
+@lru_cache(maxsize=4096)
+def assignments(capacities: tuple[int, ...], axes: Axes) -> tuple[Assignment, ...]:
+    """The placements of whole axes, and then those in which one axis is cut in two.
+
+    An axis is cut where a slot has room for only part of it. With 8 heads and an axis of 16, the
+    major 8 fill the heads, and the minor 2 go to another slot or stay unused.
+    """
+    whole = placements(capacities, axes)
+    alone: list[Assignment] = []
+    shared: list[Assignment] = []
+    for axis in axes:
+        for base in placements(capacities, tuple(other for other in axes if other != axis)):
+            for slot, capacity in enumerate(capacities):
+                room = math.gcd(capacity // ways(base[slot]), axis.size)
+                if 1 < room < axis.size:
+                    major, minor = axis.cut(room)
+                    filled = (*base[:slot], (*base[slot], major), *base[slot + 1 :])
+                    (shared if base[slot] else alone).extend(
+                        _insertions(filled, minor, capacities, skip=slot)
+                    )
+    crowded = len(whole) + len(alone) + len(shared) > _MOST_WITH_SHARED_CUTS
+    return (*whole, *alone, *(() if crowded else shared))

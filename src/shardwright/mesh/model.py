@@ -1,0 +1,236 @@
+"""The mesh level as a solver problem, and the way back from labels to a placement."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from shardwright.errors import InputError
+from shardwright.hardware.costs import memory_seconds_per_byte, seconds_per_flop
+from shardwright.hardware.model import Hardware
+from shardwright.ir.program import BARRIER
+from shardwright.ir.rules import rule_of
+from shardwright.ir.rules.contraction import precision
+from shardwright.ir.schedule import Schedule, Use
+from shardwright.ir.types import TensorType, ValueId
+from shardwright.mesh.copies import Copies, Copy
+from shardwright.mesh.nodes import Nodes, Port
+from shardwright.mesh.routes import Router, Routes
+from shardwright.mesh.strategies import Catalogue, Options
+from shardwright.placement.mesh import Mesh
+from shardwright.placement.record import MeshPlacement, Reshard, Settings, Strategy
+from shardwright.placement.sharding import Sharding
+from shardwright.solver.problem import ALONE, Floats, Ints, ProblemBuilder
+
+_MOST_ENTRIES = 1.5e8  # in distinct cost tables; with their memory tables, about 4 GiB
+
+
+class Holding(NamedTuple):
+    """Memory that a value takes, or with `source` that a copy of it takes if it differs."""
+
+    value: ValueId
+    source: Port | None
+    port: Port
+    slots: range
+    counts: tuple[bool, bool] = (False, True)  # the source's piece, and the port's
+
+
+class MeshModel:
+    def __init__(
+        self, schedule: Schedule, hardware: Hardware, mesh: Mesh, settings: Settings
+    ) -> None:
+        self.schedule, self.hardware, self.mesh = schedule, hardware, mesh
+        self.nodes = Nodes(schedule, Catalogue(mesh), settings)
+        self._copies = Copies(self.nodes)
+        self._builder = ProblemBuilder()
+        self._builder.sizes += self.nodes.sizes
+        self._tables: dict[object, int] = {}
+        self._numbers: dict[tuple[Routes, Options], Ints] = {}
+        self._per_byte = memory_seconds_per_byte(hardware.device)
+        self._bytes = _sizes(schedule.program.types)
+        self._routes = self._find_routes()
+        self.holdings: list[Holding] = []
+        self._price_kernels()
+        self._price_copies()
+        self._hold_values()
+        self.problem = self._builder.build(settings.limit_bytes)
+
+    def _table(self, key: object, make: Callable[[], Floats]) -> int:
+        if (number := self._tables.get(key)) is None:
+            number = self._tables[key] = self._builder.table(make())
+        return number
+
+    def _shape(self, value: ValueId) -> tuple[tuple[int, ...], int]:
+        return self.schedule.program.types[value].shape, self._bytes[value]
+
+    def _find_routes(self) -> dict[tuple[tuple[int, ...], int], Routes]:
+        pairs = dict.fromkeys(
+            (self._shape(copy.value), copy.source_port.options, copy.port.options)
+            for copy in self._copies.copies
+        )
+        if sum(len(a.share) * len(b.share) for _, a, b in pairs) > _MOST_ENTRIES:
+            raise InputError(
+                f"{self.schedule.program.source}: on the {len(self.mesh.axes)} axes of the mesh "
+                f"{self.mesh}, its ops have too many strategies to search. Merge two of the axes"
+            )
+        ends: dict[tuple[tuple[int, ...], int], dict[Options, None]] = defaultdict(dict)
+        for shape, source, target in pairs:
+            ends[shape][source] = ends[shape][target] = None
+        router = Router(self.hardware, self.mesh)
+        return {
+            shape: Routes(
+                router,
+                *shape,
+                (sharding for options in every for sharding in options.shardings),
+                demanded=(options.shardings[0] for options in every),
+            )
+            for shape, every in ends.items()
+        }
+
+    def _price_kernels(self) -> None:
+        """A kernel takes the longer of its time on the matrix unit and its time in memory."""
+        schedule, nodes = self.schedule, self.nodes
+        matmuls = {i for i in nodes.spaces if rule_of(schedule.ops[i].signature).flops}
+        fed: dict[int, list[tuple[Options, int]]] = defaultdict(list)
+        for index, op in enumerate(schedule.ops):
+            root, runs = schedule.root[index], schedule.runs[index]
+            for position in schedule.traffic(index) if runs else ():
+                value = (op.operands + op.results)[position]
+                is_operand = position < len(op.operands)
+                node, options = nodes.wanted[index][position] if is_operand else nodes.made[value]
+                if root in matmuls:
+                    fed[root].append((options, self._bytes[value]))
+                elif self._bytes[value]:
+                    table = self._table(options, lambda: options.share)  # noqa: B023
+                    self._builder.cost(node, ALONE, table, self._bytes[value] * self._per_byte * runs)
+        for root, traffic in fed.items():
+            self._price_matmul(root, tuple(traffic))
+
+    def _price_matmul(self, root: int, traffic: tuple[tuple[Options, int], ...]) -> None:
+        op, (node, space) = self.schedule.ops[root].signature, self.nodes.spaces[root]
+
+        def roofline() -> Floats:
+            compute = rule_of(op).flops * seconds_per_flop(self.hardware.device, *precision(op))
+            moved = np.sum([options.share * size for options, size in traffic], axis=0)
+            seconds: Floats = np.maximum(compute * space.work_share, moved * self._per_byte)
+            return seconds
+
+        table = self._table((op, space, traffic), roofline)
+        self._builder.cost(node, ALONE, table, self.schedule.runs[root])
+
+    def _ends(self, value: ValueId, source: Options, target: Options) -> tuple[Routes, Ints, Ints]:
+        """The routes, and the source's and target's numbers in them as a column and a row."""
+        routes = self._routes[self._shape(value)]
+        for options in (source, target):
+            if (routes, options) not in self._numbers:
+                self._numbers[routes, options] = np.array([routes.number[s] for s in options.shardings])
+        return routes, self._numbers[routes, source][:, None], self._numbers[routes, target][None]
+
+    def _copy_bytes(self, holding: Holding) -> Floats:
+        assert holding.source is not None
+        source, target = holding.source.options, holding.port.options
+        _, rows, columns = self._ends(holding.value, source, target)
+        shares = holding.counts[0] * source.share[:, None] + holding.counts[1] * target.share
+        sizes: Floats = np.where(rows != columns, _round_up(shares * self._bytes[holding.value]), 0)
+        return sizes
+
+    def _price_copies(self) -> None:
+        """A reshard inside a kernel breaks the fusion: both ends then pass through memory."""
+        for copy in self._copies.copies:
+            if copy.source_port == copy.port:
+                continue
+            fused = copy.value in self.schedule.fused
+            early = self._copies.early.get(copy.value) is copy
+            holding = Holding(copy.value, copy.source_port, copy.port, copy.slots, (fused or early, not early))
+            key = (self._shape(copy.value), copy.source_port.options, copy.port.options)
+            ends = (copy.source_port.node, copy.port.node)
+            seconds = self._table((key, fused), lambda: self._copy_seconds(copy, fused))  # noqa: B023
+            # A loop of no trips must still not be given a route that does not exist.
+            self._builder.cost(*ends, seconds, copy.runs or 1e-30)
+            sizes = self._table((key, holding.counts), lambda: self._copy_bytes(holding))  # noqa: B023
+            self._builder.hold(*ends, sizes, copy.slots.start, copy.slots.stop)
+            self.holdings.append(holding)
+
+    def _copy_seconds(self, copy: Copy, fused: bool) -> Floats:
+        source, target = copy.source_port.options, copy.port.options
+        routes, rows, columns = self._ends(copy.value, source, target)
+        seconds: Floats = routes.seconds[rows, columns]
+        if fused:
+            moved = (source.share[:, None] + target.share) * self._bytes[copy.value]
+            seconds += (rows != columns) * moved * self._per_byte
+        return seconds
+
+    def _hold_values(self) -> None:
+        for value, made in self.nodes.made.items():
+            if not (slots := self.schedule.lifetime(value)):
+                continue
+            parts = [(made, slots)]
+            if rest := self._copies.early.get(value):
+                change = rest.slots.start
+                parts = [(made, range(slots.start, change)), (rest.port, range(change, slots.stop))]
+            for (node, options), span in parts:
+                size = self._bytes[value]
+                table = self._table((options, size), lambda: _round_up(options.share * size))  # noqa: B023
+                self._builder.hold(node, ALONE, table, span.start, span.stop)
+                self.holdings.append(Holding(value, None, Port(node, options), span))
+
+    def held_bytes(self, holding: Holding, labels: list[int]) -> int:
+        ports = (holding.source or holding.port, holding.port)
+        ends = [port.options.shardings[labels[port.node]] for port in ports]
+        if holding.source and ends[0] == ends[1]:
+            return 0
+        share = sum(counted / end.ways for counted, end in zip(holding.counts, ends))
+        return int(_round_up(np.array(share * self._bytes[holding.value])))
+
+    def argument_shardings(self, labels: Ints) -> tuple[Sharding, ...]:
+        ports = (self.nodes.made[value] for value in self.schedule.program.body.arguments)
+        return tuple(options.shardings[labels[node]] for node, options in ports)
+
+    def placement(self, chosen: Ints) -> MeshPlacement:
+        schedule, nodes, labels = self.schedule, self.nodes, chosen.tolist()
+
+        def at(port: Port) -> Sharding:
+            sharding: Sharding = port.options.shardings[labels[port.node]]
+            return sharding
+
+        strategies = []
+        for op, wanted in zip(schedule.ops, nodes.wanted):
+            if op.name == BARRIER:
+                passed = tuple(at(self._copies.resting[schedule.origin[v]]) for v in op.results)
+                strategies.append(Strategy(passed, passed))
+            else:
+                made = tuple([at(nodes.made[value]) for value in op.results])
+                strategies.append(Strategy(tuple(map(at, wanted)), made))
+        real: list[tuple[Copy, int | None, list[Use]]] = []
+        stands_for: dict[Copy | None, int | None] = {None: None}  # the reshard that holds the data
+        for copy in self._copies.copies:
+            number = stands_for[copy.source]
+            if at(copy.source_port) != at(copy.port):
+                real.append((copy, number, []))
+                number = len(real) - 1
+            stands_for[copy] = number
+            if number is not None:
+                real[number][2].extend(copy.readers)
+        reshards = tuple(
+            Reshard(
+                copy.value,
+                source,
+                copy.before,
+                self._routes[self._shape(copy.value)].hops(at(copy.source_port), at(copy.port)),
+                tuple(readers),
+            )
+            for copy, source, readers in real
+        )
+        return MeshPlacement(self.mesh, self.argument_shardings(chosen), tuple(strategies), reshards)
+
+
+def _sizes(types: list[TensorType]) -> list[int]:
+    known: dict[int, int] = {}
+    return [known.get(id(t)) or known.setdefault(id(t), t.size_bytes) for t in types]
+
+
+def _round_up(sizes: Floats) -> Floats:
+    """To whole bytes, ignoring the rounding of a share such as 1/3."""
+    rounded: Floats = np.ceil(sizes * (1 - 1e-14))
+    return rounded

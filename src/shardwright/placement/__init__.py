@@ -1,0 +1,1 @@
+"""The values that a plan is made of, and their text forms."""

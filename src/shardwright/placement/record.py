@@ -1,0 +1,111 @@
+"""A plan as plain data: what the planner writes, the checker judges and the backends run.
+
+Ops are named by their number in the program's `Schedule`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from shardwright.hardware.costs import Collective
+from shardwright.hardware.model import Hardware
+from shardwright.ir.schedule import Use
+from shardwright.ir.types import TensorType, ValueId
+from shardwright.placement.mesh import Axes, Mesh
+from shardwright.placement.sharding import Demand, Sharding
+
+
+class LocalStep(StrEnum):
+    SLICE = "slice"  # each device keeps a piece of what it has
+    MASK = "mask"  # one device of each group keeps the value and the rest zeros: a partial sum
+
+
+class Hop(NamedTuple):
+    """One step of a reshard. `axes` leave the minor end of `from_dim` and join that of `to_dim`.
+
+    A permute names the mesh axes along which devices trade pieces.
+    """
+
+    kind: Collective | LocalStep
+    axes: Axes
+    from_dim: int | None
+    to_dim: int | None
+    result: Sharding
+
+
+class Strategy(NamedTuple):
+    """The shardings in which an op takes and gives its tensors. It communicates nothing itself.
+
+    A loop's or branch's block arguments are sharded like its results.
+    """
+
+    operands: tuple[Sharding, ...]
+    results: tuple[Sharding, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reshard:
+    """A copy of a value in another sharding, made once for all its readers."""
+
+    value: ValueId
+    source: int | None  # the earlier reshard that it starts from, or None for the value itself
+    before: int | None  # the op that it precedes, or None for right after the value is made
+    hops: tuple[Hop, ...]
+    readers: tuple[Use, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MeshPlacement:
+    mesh: Mesh
+    arguments: tuple[Sharding, ...]
+    strategies: tuple[Strategy, ...]
+    reshards: tuple[Reshard, ...]
+
+    @property
+    def results(self) -> tuple[Sharding, ...]:
+        return self.strategies[-1].operands
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    name: str
+    step_seconds: float
+    peak_bytes: int
+    fits: bool
+    arguments: tuple[Sharding, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """Predictions for one step on one device."""
+
+    step_seconds: float
+    bound_seconds: float  # no plan within `restrictions` is faster in the same model
+    restrictions: tuple[str, ...]
+    peak_bytes: int
+    bytes_by_kind: Mapping[str, int]  # at the peak
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What the user asked for, in the program's terms."""
+
+    limit_bytes: int
+    assumed_trips: int
+    argument_pins: Mapping[int, Demand]
+    result_pins: Mapping[int, Demand]
+    rules: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class PlanRecord:
+    fingerprint: str
+    source: str
+    arguments: tuple[tuple[str, TensorType], ...]
+    hardware: Hardware
+    settings: Settings
+    placement: MeshPlacement
+    estimate: Estimate
+    baselines: tuple[Baseline, ...]
+    warnings: tuple[str, ...]

@@ -1,0 +1,1 @@
+"""Choices with pairwise costs under a memory limit. It knows no tensors."""

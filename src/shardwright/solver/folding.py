@@ -1,0 +1,73 @@
+"""Ties together the nodes that look alike, such as the same op in every layer of a model.
+
+A bound on the folded problem holds only for plans that give tied nodes the same label.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.solver.problem import ALONE, Ints, Problem, unique_rows
+
+_Hashes = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Folding:
+    problem: Problem
+    class_of_node: Ints
+    first_of_class: Ints  # a node of the original problem
+
+
+def fold(problem: Problem, marks: Ints, rounds: int) -> Folding:
+    """Nodes are tied if they have the same mark and tables, and so, for `rounds` steps outward,
+    have their neighbours. Neighbours count as a set: a node that feeds every layer then looks
+    the same from each.
+    """
+    reads = np.concatenate((problem.terms, problem.usages))
+    weights = np.concatenate((problem.weights, np.zeros(len(problem.usages))))
+    node, other, table = reads.T
+    flavour = _mix(_mix(table.astype(np.uint64)) + weights.view(np.uint64))
+    paired = other != ALONE
+    owners = np.concatenate((node, other[paired]))
+    far = np.concatenate((np.where(paired, other, node), node[paired]))
+    flavours = np.concatenate((flavour, _mix(flavour[paired])))
+    colours = _mix(_mix(marks.astype(np.uint64)) + problem.sizes.astype(np.uint64))
+    for _ in range(rounds):
+        seen = np.column_stack((owners, _mix(flavours + colours[far]).view(np.int64)))
+        distinct, _ = unique_rows(seen)
+        colours = _mix(colours)
+        np.add.at(colours, distinct[:, 0], distinct[:, 1].astype(np.uint64))
+    # Sizes and marks take part again so that a collision of hashes cannot make a wrong problem.
+    _, classes = unique_rows(np.column_stack((colours.view(np.int64), problem.sizes, marks)))
+    firsts = np.sort(np.unique(classes, return_index=True)[1])
+    in_order = np.empty(len(firsts), np.int64)
+    in_order[classes[firsts]] = np.arange(len(firsts))
+    return Folding(_tie(problem, in_order[classes], firsts), in_order[classes], firsts)
+
+
+def _mix(values: _Hashes) -> _Hashes:
+    """Multiplies by an odd constant and folds the high bits down, twice."""
+    for _ in range(2):
+        values = (values + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        values ^= values >> np.uint64(31)
+    return values
+
+
+def _tie(problem: Problem, classes: Ints, firsts: Ints) -> Problem:
+    def merged(reads: Ints) -> tuple[Ints, Ints]:
+        node, other, table = reads.T
+        others = np.where(other == ALONE, ALONE, classes[other])
+        return unique_rows(np.column_stack((classes[node], others, table)))
+
+    terms, term_places = merged(problem.terms)
+    usages, usage_places = merged(problem.usages)
+    return replace(
+        problem,
+        sizes=problem.sizes[firsts],
+        terms=terms,
+        weights=np.bincount(term_places, problem.weights, len(terms)),
+        usages=usages,
+        holds=np.column_stack((usage_places[problem.holds[:, 0]], problem.holds[:, 1:])),
+    )

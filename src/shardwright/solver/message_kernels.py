@@ -1,0 +1,148 @@
+"""Compiled tree-reweighted message passing (Kolmogorov's TRW-S) on what elimination leaves.
+
+`order` lists the variables. Those at `first[p]` to `first[p + 1]` of `arcs` belong to the one
+at place p, as rows (neighbour, its place, block, message in, message out). Any messages give a
+valid bound, so they are kept from one set of prices to the next.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# Infinities are meaningful here. These flags only let a minimum be vectorised.
+_REORDER = {"nnan", "nsz", "reassoc"}
+
+
+@njit(cache=True, fastmath=_REORDER)
+def _send(table: Floats, shifted: Floats, message: Floats, by_rows: bool) -> float:
+    """message[j] = min over i of shifted[i] + table[i, j], less its minimum, which is returned."""
+    n, m = len(shifted), len(message)
+    if by_rows:
+        for j in range(m):
+            message[j] = np.inf
+        for i in range(n):
+            first, row = shifted[i], table[i * m : (i + 1) * m]
+            if first < np.inf:
+                for j in range(m):
+                    through = first + row[j]
+                    message[j] = through if through < message[j] else message[j]
+    else:
+        for j in range(m):
+            best, row = np.inf, table[j * n : (j + 1) * n]
+            for i in range(n):
+                through = shifted[i] + row[i]
+                best = through if through < best else best
+            message[j] = best
+    least = np.inf
+    for j in range(m):
+        least = min(least, message[j])
+    if least < np.inf:
+        for j in range(m):
+            message[j] -= least
+    return least
+
+
+@njit(cache=True)
+def sweep(
+    values: Floats,
+    messages: Floats,
+    order: Ints,
+    first: Ints,
+    arcs: Ints,
+    sizes: Ints,
+    starts: Ints,
+    direction: int,
+    beliefs: Floats,
+) -> float:
+    """One pass, forward (1) or backward (-1). Gives its lower bound.
+
+    `beliefs` gets the least by which each option exceeds the bound of the pass before this one.
+    """
+    bound = 0.0
+    for step in range(len(order)):
+        place = step if direction > 0 else len(order) - 1 - step
+        v = order[place]
+        n, ahead = sizes[v], 0
+        belief, shifted = beliefs[starts[v] : starts[v] + n], np.empty(n)
+        for k in range(n):
+            belief[k] = values[starts[v] + k]
+        for arc in range(first[place], first[place + 1]):
+            ahead += (arcs[arc, 1] - place) * direction > 0
+            for k in range(n):
+                belief[k] += messages[arcs[arc, 3] + k]
+        least = np.inf
+        for k in range(n):
+            least = min(least, belief[k])
+        if least == np.inf:
+            return np.inf
+        bound += least
+        for k in range(n):
+            belief[k] -= least
+        share = 1 / max(ahead, first[place + 1] - first[place] - ahead)
+        for arc in range(first[place], first[place + 1]):
+            if (arcs[arc, 1] - place) * direction > 0:
+                u, block, out = arcs[arc, 0], arcs[arc, 2], arcs[arc, 4]
+                for k in range(n):
+                    dead = belief[k] == np.inf
+                    shifted[k] = np.inf if dead else share * belief[k] - messages[arcs[arc, 3] + k]
+                table = values[block : block + n * sizes[u]]
+                bound += _send(table, shifted, messages[out : out + sizes[u]], v < u)
+    return bound
+
+
+@njit(cache=True)
+def decode(
+    values: Floats,
+    messages: Floats,
+    order: Ints,
+    first: Ints,
+    arcs: Ints,
+    sizes: Ints,
+    starts: Ints,
+    options: Ints,
+) -> float:
+    """After a backward pass: chooses in order, then improves by single moves. Gives the cost."""
+    total = 0.0
+    for lap in range(8):
+        moved, total = lap == 0, 0.0
+        for place in range(len(order)):
+            v = order[place]
+            n = sizes[v]
+            behind, costs = np.empty(n), np.zeros(n)
+            for k in range(n):
+                behind[k] = values[starts[v] + k]
+            for arc in range(first[place], first[place + 1]):
+                u, block = arcs[arc, 0], arcs[arc, 2]
+                into = behind if arcs[arc, 1] < place else costs
+                if lap == 0 and arcs[arc, 1] > place:
+                    for k in range(n):
+                        into[k] += messages[arcs[arc, 3] + k]
+                else:
+                    entry, step = (options[u], sizes[u]) if v < u else (options[u] * n, 1)
+                    for k in range(n):
+                        into[k] += values[block + entry + k * step]
+            best = options[v] if lap else 0
+            for k in range(n):
+                if behind[k] + costs[k] < behind[best] + costs[best]:
+                    best, moved = k, True
+            options[v] = best
+            total += behind[best]
+        if not moved:
+            break
+    return total
+
+
+@njit(cache=True)
+def pair_excess(order: Ints, first: Ints, arcs: Ints, sizes: Ints, starts: Ints, out: Floats) -> None:
+    """A pair of options exceeds the bound by at least as much as either does."""
+    for place in range(len(order)):
+        v = order[place]
+        for arc in range(first[place], first[place + 1]):
+            u, block = arcs[arc, 0], arcs[arc, 2]
+            if v < u:
+                for i in range(sizes[v]):
+                    for j in range(sizes[u]):
+                        out[block + i * sizes[u] + j] = max(out[starts[v] + i], out[starts[u] + j])

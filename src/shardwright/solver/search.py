@@ -1,0 +1,281 @@
+"""Price, prune, recombine and branch, until the gap is closed or the budget is spent.
+
+With a price on memory at a few points of time, the relaxation bounds every plan that fits. The
+same pass bounds each label, and labels that cannot beat the best plan are deleted, so the problem
+shrinks as the gap does. What prices cannot close is split in two, lowest bound first.
+"""
+
+import heapq
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+from shardwright.solver import branching
+from shardwright.solver.fusion import recombination
+from shardwright.solver.layout import Layout
+from shardwright.solver.milp import solve_milp
+from shardwright.solver.pool import Candidate, Mixture, Pool, Prices, blend_prices, mix
+from shardwright.solver.problem import ALONE, Floats, Ints, Mask, Problem
+from shardwright.solver.relaxation import Relaxation
+
+_EXACT = 1e-9  # a relative gap that is only rounding
+_PRICE_ROUNDS = 60
+_FUSED_PLANS = 6
+_MOST_FUSED_ENTRIES = 6000
+
+
+class Status(StrEnum):
+    OPTIMAL = "optimal"
+    FEASIBLE = "feasible"
+    INFEASIBLE = "infeasible"  # proved
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Steps are table entries visited: about 1e9 take a second, and any machine counts alike.
+
+    The search aims at the optimum for `polish_steps`. After that it stops as soon as it is within
+    `gap`, and after `steps` regardless. `seconds` replaces `steps` with a deadline.
+    """
+
+    gap: float = 0.01
+    polish_steps: float = 4e8
+    steps: float = 6e10
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    status: Status
+    labels: Ints | None
+    cost: float
+    bound: float
+    interrupted: bool = False
+
+
+@dataclass(eq=False)
+class _Branch:
+    allowed: Mask
+    bound: float
+    prices: Prices = field(default_factory=dict)
+
+
+def relative_gap(cost: float, bound: float) -> float:
+    if cost - bound <= _EXACT * abs(bound):
+        return 0.0
+    return (cost - bound) / bound if bound > 0 else math.inf
+
+
+def solve(
+    problem: Problem,
+    budget: Budget,
+    allowed: Mask | None = None,
+    starts: Iterable[Ints] = (),
+    progress: Callable[[float, float], None] | None = None,
+) -> Solution:
+    """The best plan among the `allowed` labels, which is no worse than any of `starts` that fit.
+
+    `progress` hears the best cost and the bound. An interrupt returns what is known by then.
+    """
+    if allowed is None:
+        allowed = np.ones(problem.label_starts[-1], bool)
+    search = _Search(problem, budget, progress)
+    for labels in starts:
+        search.pool.add(labels)
+    return search.run(allowed)
+
+
+class _Search:
+    def __init__(
+        self, problem: Problem, budget: Budget, progress: Callable[[float, float], None] | None
+    ) -> None:
+        self._problem, self._budget, self._progress = problem, budget, progress
+        self.pool = Pool(problem)
+        self._deadline = time.monotonic() + (budget.seconds or math.inf)
+        self._steps = self._fusion_steps = 0.0
+        self._open: list[tuple[float, int, _Branch]] = []
+        self._current: _Branch | None = None
+        self._order = itertools.count()
+        self._points: list[int] = []
+        self._fused: set[frozenset[Candidate]] = set()
+        self._ceiling = math.inf  # no plan at all costs more
+
+    def run(self, allowed: Mask) -> Solution:
+        interrupted = False
+        if self._is_complete(allowed):
+            floor, ceiling = Layout.narrowed(self._problem, allowed).cost_range()
+            self._ceiling = ceiling * (1 + 1e-6) + 1e-300
+            self._push(_Branch(allowed, floor))
+        try:
+            while self._open and not self._finished():
+                self._current = heapq.heappop(self._open)[2]
+                children = self._explore(self._current)
+                for child in children:
+                    self._push(child)
+                self._current = None
+        except KeyboardInterrupt:
+            if self.pool.best is None:
+                raise
+            interrupted = True
+        best, bound = self.pool.best, self._bound()
+        if best is None:
+            status = Status.INFEASIBLE if bound == math.inf else Status.UNKNOWN
+            return Solution(status, None, math.inf, bound)
+        status = Status.FEASIBLE if relative_gap(best.cost, bound) else Status.OPTIMAL
+        return Solution(status, best.labels, best.cost, bound, interrupted)
+
+    def _push(self, branch: _Branch) -> None:
+        heapq.heappush(self._open, (branch.bound, -next(self._order), branch))
+
+    def _is_complete(self, allowed: Mask) -> bool:
+        nodes = self._problem.node_of_label[allowed]
+        return bool(np.bincount(nodes, minlength=len(self._problem.sizes)).all())
+
+    def _cutoff(self) -> float:
+        """A bound from which on nothing better is to be found."""
+        best = self.pool.best
+        return best.cost - _EXACT * abs(best.cost) / 2 if best else self._ceiling
+
+    def _bound(self) -> float:
+        bounds = [self.pool.best_cost, *(entry[0] for entry in self._open[:1])]
+        return min(*bounds, self._current.bound if self._current else math.inf)
+
+    def _finished(self) -> bool:
+        budget, cost, bound = self._budget, self.pool.best_cost, self._bound()
+        if self._progress:
+            self._progress(cost, bound)
+        gap = relative_gap(cost, bound) if cost < math.inf else math.inf
+        if gap == 0 or (gap <= budget.gap and self._steps >= budget.polish_steps):
+            return True
+        if budget.seconds is None:
+            return self._steps >= budget.steps
+        return time.monotonic() >= self._deadline and self._steps > 0
+
+    def _explore(self, branch: _Branch) -> list[_Branch]:
+        """Raises the branch's bound as far as prices go. Gives what is left of it to explore."""
+        problem, pool = self._problem, self.pool
+        label_bounds = np.where(branch.allowed, branch.bound, np.inf)
+        plans, relaxation, mixture = pool.within(branch.allowed), None, None
+        query, centre, cap, exact_query = branch.prices, -math.inf, 0.0, not branch.prices
+        for lap in range(_PRICE_ROUNDS):
+            allowed = label_bounds < self._cutoff()
+            if not self._is_complete(allowed):
+                return []
+            if relaxation is None or allowed.sum() < 0.8 * len(relaxation.kept):
+                relaxation = Relaxation(problem, allowed)
+            refund = problem.limit * sum(query.values()) if query else 0.0
+            priced, labels = relaxation.solve(pool.usage_prices(query), self._cutoff() + refund)
+            bound, plan = priced - refund, pool.add(labels)
+            branch.bound = max(branch.bound, bound)
+            if bound > centre and bound < self._cutoff():
+                centre, branch.prices = bound, query
+                kept = relaxation.kept
+                label_bounds[kept] = np.maximum(label_bounds[kept], bound + relaxation.excess())
+            self._steps += relaxation.work
+            relaxation.work = 0
+            if branch.bound >= self._cutoff():
+                return []
+            if self._finished():
+                return [branch]
+            if plan and plan not in plans:
+                plans.append(plan)
+            if not plans:
+                break
+            cap = cap or 2 * max(refund, min(p.cost for p in plans)) or self._ceiling
+            before, mixture = mixture, self._mix(plans, cap)
+            if mixture.overflows and lap < _PRICE_ROUNDS - 1:
+                cap = min(4 * cap, 1e6 * self._ceiling)
+                query, exact_query = mixture.prices, True
+                continue
+            # Prices can win back at most this much, so they matter only while it is a fair share.
+            if mixture.cost - branch.bound <= 0.1 * (min(pool.best_cost, 1.02 * mixture.cost) - branch.bound):
+                break
+            stalled = before is not None and mixture.cost >= before.cost * (1 - 1e-7)
+            if stalled and exact_query and not before.overflows:
+                break
+            exact_query = stalled or not mixture.prices or not branch.prices
+            query = blend_prices(branch.prices, mixture.prices, 1.0 if exact_query else 0.5)
+        self._fuse(plans, mixture)
+        assert relaxation is not None
+        return self._split(branch, label_bounds, relaxation, labels, mixture)
+
+    def _mix(self, plans: list[Candidate], cap: float) -> Mixture:
+        limit = self._problem.limit
+        cheapest = min(plans, key=lambda plan: plan.cost)
+        if cheapest.peak <= limit:
+            return Mixture(cheapest.cost, {}, [(1.0, cheapest)], overflows=False)
+        self._steps += 2e6
+        costs = np.array([plan.cost for plan in plans])
+        return mix(costs, plans, self._points, limit, max(limit, 1.0), cap)
+
+    def _fuse(self, plans: list[Candidate], mixture: Mixture | None) -> None:
+        """Recombines the best plan with those of the blend and the latest, in a third of the time."""
+        if mixture is None or self._fusion_steps > self._steps / 3:
+            return
+        best = self.pool.best or min(plans, key=lambda plan: plan.peak)
+        ranked = [best, *(plan for _, plan in mixture.shares), *reversed(plans)]
+        chosen = list(dict.fromkeys(ranked))[:_FUSED_PLANS]
+        while len(chosen) > 1 and frozenset(chosen) not in self._fused:
+            self._fused.add(frozenset(chosen))
+            layout = recombination(self._problem, [plan.labels for plan in chosen])
+            if layout.length > _MOST_FUSED_ENTRIES:
+                chosen.pop()
+                continue
+            result = solve_milp(layout, best.cost, 1e-4, mixture.prices, most_nodes=50)
+            self._fusion_steps += 1e7 + 5e4 * layout.length
+            self._steps += 1e7 + 5e4 * layout.length
+            if result.labels is not None:
+                self.pool.add(result.labels)
+
+    def _split(
+        self,
+        branch: _Branch,
+        label_bounds: Floats,
+        relaxation: Relaxation,
+        labels: Ints,
+        mixture: Mixture | None,
+    ) -> list[_Branch]:
+        problem = self._problem
+        allowed = label_bounds < self._cutoff()
+        if branch.bound >= self._cutoff() or not self._is_complete(allowed):
+            return []
+        if allowed.sum() == len(problem.sizes):
+            self.pool.add(np.flatnonzero(allowed) - problem.label_starts[:-1])
+            return []
+        label_bounds[~allowed] = np.inf
+        split = None
+        if mixture and len(mixture.shares) > 1:
+            owed_to_memory = self.pool.best_cost - mixture.cost > mixture.cost - branch.bound
+            if owed_to_memory:
+                (_, one), (_, two) = mixture.shares[:2]
+                prices = self.pool.usage_prices(mixture.prices)
+                split = branching.on_memory(problem, allowed, one, two, prices)
+        if split is None:
+            importance = self._importance(labels)
+            importance[relaxation.core] *= 1e3 * relaxation.degrees
+            split = branching.on_doubt(problem, label_bounds, importance, labels)
+        node, side = split
+        place = slice(problem.label_starts[node], problem.label_starts[node + 1])
+        children = []
+        for half in (~side, side):
+            narrowed = allowed.copy()
+            narrowed[place] &= half
+            bound = max(branch.bound, float(label_bounds[place][half].min()))
+            children.append(_Branch(narrowed, bound, branch.prices))
+        return children
+
+    def _importance(self, labels: Ints) -> Floats:
+        """What the plan pays in and around each node."""
+        problem = self._problem
+        paid = np.abs(problem.look_up(problem.terms, labels)) * problem.weights
+        paid = np.minimum(paid, self._ceiling) + 1e-9 * self._ceiling
+        node, other, _ = problem.terms.T
+        total = np.bincount(node, paid, len(problem.sizes)).astype(np.float64)
+        total += np.bincount(np.where(other == ALONE, node, other), paid, len(problem.sizes))
+        return total

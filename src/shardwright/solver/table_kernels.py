@@ -1,0 +1,81 @@
+"""Compiled loops over a problem's tables."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+@njit(cache=True)
+def add_up(holds: Ints, amounts: Floats, point_count: int) -> Floats:
+    profile = np.zeros(point_count + 1)
+    for h in range(len(holds)):
+        profile[holds[h, 1]] += amounts[holds[h, 0]]
+        profile[holds[h, 2]] -= amounts[holds[h, 0]]
+    for point in range(1, point_count):
+        profile[point] += profile[point - 1]
+    return profile[:point_count]
+
+
+@njit(cache=True)
+def add_reads(
+    out: Floats, routes: Ints, weights: Floats, entries: Floats, labels: Ints, ceilings: Floats
+) -> None:
+    """Adds each read's weighted table into its block of `out`; see `Layout.routes`.
+
+    An entry above the read's ceiling becomes infinite. With no weight, an infinity is still kept.
+    """
+    for r in range(len(routes)):
+        weight, ceiling = weights[r], ceilings[r]
+        if weight == 0 and ceiling == np.inf:
+            continue
+        table, width, block = routes[r, 0], routes[r, 1], routes[r, 2]
+        rows, row_count, row_step = routes[r, 3], routes[r, 4], routes[r, 5]
+        columns, column_count, column_step = routes[r, 6], routes[r, 7], routes[r, 8]
+        for i in range(row_count):
+            source, target = table + labels[rows + i] * width, block + i * row_step
+            for j in range(max(column_count, 1)):
+                entry = entries[source + labels[columns + (j if column_count else i)]]
+                out[target + j * column_step] += np.inf if entry > ceiling else weight * entry
+
+
+@njit(cache=True)
+def extremes(routes: Ints, entries: Floats, labels: Ints) -> tuple[Floats, Floats]:
+    """The least and the greatest finite entry that each read can give."""
+    least, greatest = np.empty(len(routes)), np.empty(len(routes))
+    for r in range(len(routes)):
+        low, high = np.inf, -np.inf
+        for i in range(routes[r, 4]):
+            source = routes[r, 0] + labels[routes[r, 3] + i] * routes[r, 1]
+            for j in range(max(routes[r, 7], 1)):
+                entry = entries[source + labels[routes[r, 6] + (j if routes[r, 7] else i)]]
+                if entry < np.inf:
+                    low, high = min(low, entry), max(high, entry)
+        least[r], greatest[r] = low, high
+    return least, greatest
+
+
+@njit(cache=True)
+def headroom(holds: Ints, order: Ints, spare: Floats, usage_count: int) -> Floats:
+    """How far each usage can exceed its least before it alone uses up `spare` at some point.
+
+    `order` sorts the holds by usage. A usage that is held k times at once has a kth of the room.
+    """
+    room, counts = np.full(usage_count, np.inf), np.zeros(len(spare))
+    first = 0
+    while first < len(order):
+        usage, stop = holds[order[first], 0], first
+        while stop < len(order) and holds[order[stop], 0] == usage:
+            for point in range(holds[order[stop], 1], holds[order[stop], 2]):
+                counts[point] += 1
+            stop += 1
+        for h in range(first, stop):
+            for point in range(holds[order[h], 1], holds[order[h], 2]):
+                if counts[point]:
+                    room[usage] = min(room[usage], spare[point] / counts[point])
+                    counts[point] = 0
+        first = stop
+    return room

@@ -1,0 +1,39 @@
+"""Sizes and times, as people type and read them."""
+
+import math
+import re
+from fractions import Fraction
+
+from shardwright.errors import InputError
+
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b|bytes?)?")
+
+
+def parse_bytes(size: str | float) -> int:
+    """`12GiB` and `12g` are binary, `12 GB` is decimal, and a bare number is bytes."""
+    if isinstance(size, str):
+        match = _SIZE.fullmatch(size.strip().lower().replace("_", ""))
+        if not match:
+            raise InputError(f"expected a size such as 12GiB, 16GB or 4096, got {size!r}")
+        number, prefix, binary, suffix = match.groups()
+        base = 1000 if suffix and not binary else 1024
+        count = int(Fraction(number) * base ** (" kmgt".index(prefix or " ")))
+    else:
+        count = int(size) if math.isfinite(size) else 0
+    if count < 1:
+        raise InputError(f"a size must be at least one byte, and finite, got {size!r}")
+    return count
+
+
+def format_bytes(count: float) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >= 2**power:
+            return f"{count / 2**power:.2f} {unit}"
+    return f"{count:.0f} B"
+
+
+def format_seconds(seconds: float) -> str:
+    for scale, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "us")):
+        if seconds >= scale:
+            return f"{seconds / scale:.4g} {unit}"
+    return f"{seconds * 1e9:.4g} ns"
