@@ -27,7 +27,9 @@ class RandomProblem:
         self.builder, self.costs, self.holds = ProblemBuilder(), [], []
         for size in self.sizes:
             self.builder.node(int(size))
-        reads = [(n,) for n in range(nodes)] + [tuple(rng.integers(0, nodes, 2)) for _ in range(edges)]
+        reads = [(n,) for n in range(nodes)] + [
+            tuple(rng.integers(0, nodes, 2)) for _ in range(edges)
+        ]
         for read in reads:
             shape, ends = self.sizes[list(read)], (*read, ALONE)[:2]
             cost, weight = rng.integers(1, 50, shape).astype(float), float(rng.integers(1, 3))

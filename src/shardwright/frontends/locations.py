@@ -8,11 +8,13 @@ from jax.extend.mlir import ir
 from shardwright.ir.types import Location
 
 _LIBRARY = re.compile(
-    r"(^|/)((site|dist)-packages/(?!shardwright/examples)|shardwright/(frontends|pipeline|cli)/)"
-    r"|^(jax|flax|optax|equinox|torchax|torch|transformers)/|^<frozen |/lib/python3"
+    r"(^|/)(site|dist)-packages/(?!shardwright/)|^<frozen |/lib/python3[^/]*/(?!site-|dist-)"
+    r"|^(jax|flax|optax|equinox|torchax|torch|transformers)/"
 )
+_TRACER = "shardwright/frontends/"  # the frames from here outward are not the model's
 
 _Frame = tuple[str, int]
+_NO_FRAME = ("", 0)
 
 
 class LocationReader:
@@ -29,7 +31,7 @@ class LocationReader:
             own, library = self._innermost(location)
             scope = location.name_str if isinstance(location, ir.NameLoc) else ""
             outer = (caller.file, caller.line) if caller and caller.file else None
-            file, line = own or outer or library or ("", 0)
+            file, line = next((f for f in (own, outer, library) if f and f[0]), _NO_FRAME)
             if caller and caller.scope:
                 scope = f"{caller.scope}/{scope}"
             self._read[key] = Location(file, line, scope)
@@ -41,8 +43,9 @@ class LocationReader:
             return self._innermost(location.child_loc)
         if location not in self._frames:
             if isinstance(location, ir.FileLineColLoc):
-                frame = (location.filename, location.start_line)
-                self._frames[location] = (None if _LIBRARY.search(frame[0]) else frame, frame)
+                file = location.filename.replace("\\", "/")
+                frame = _NO_FRAME if _TRACER in file else (location.filename, location.start_line)
+                self._frames[location] = (None if _LIBRARY.search(file) else frame, frame)
             else:
                 parts = []
                 if isinstance(location, ir.CallSiteLoc):

@@ -138,5 +138,7 @@ class Program:
 
 def path_name(text: str) -> str:
     """`params['layers'][3].wq` as `params.layers.3.wq`."""
-    dotted = re.sub(r"\[(?:'([^']*)'|\"([^\"]*)\"|<flat index (\d+)>|([^\]]*))\]", r".\1\2\3\4", text)
+    dotted = re.sub(
+        r"\[(?:'([^']*)'|\"([^\"]*)\"|<flat index (\d+)>|([^\]]*))\]", r".\1\2\3\4", text
+    )
     return dotted.lstrip(".")

@@ -186,7 +186,9 @@ class Schedule:
         """The slots in which a value holds memory of its own."""
         if value in self.fused or self._is_condition_argument(value):
             return range(0)
-        return range(self.first_slot(value), self.last_slot(value) + (value not in self.overwritten))
+        return range(
+            self.first_slot(value), self.last_slot(value) + (value not in self.overwritten)
+        )
 
     def _is_condition_argument(self, value: ValueId) -> bool:
         """A loop's condition looks at the buffers of its body's arguments."""

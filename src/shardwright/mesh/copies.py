@@ -55,7 +55,11 @@ class Copies:
         self.copies: list[Copy] = []  # each after its source
         self.early: dict[ValueId, Copy] = {}  # resting copies that take the place of their value
         self.resting: dict[ValueId, Port] = {}  # what a barrier passes on
-        heavy = {s for s in {op.signature for op in schedule.ops} if rule_of(s).flops or s.name in CONTROL_FLOW}
+        heavy = {
+            s
+            for s in {op.signature for op in schedule.ops}
+            if rule_of(s).flops or s.name in CONTROL_FLOW
+        }
         self._is_heavy = [op.signature in heavy for op in schedule.ops]
         self._matmuls = [0, *itertools.accumulate(self._is_heavy)]
         self._kernels = [0, *itertools.accumulate(i == r for i, r in enumerate(schedule.root))]
@@ -63,7 +67,11 @@ class Copies:
             uses = schedule.uses.get(value)
             if not uses:
                 continue
-            if len(uses) == 1 and value in schedule.fused and nodes.wanted[uses[0][0]][uses[0][1]] == port:
+            if (
+                len(uses) == 1
+                and value in schedule.fused
+                and nodes.wanted[uses[0][0]][uses[0][1]] == port
+            ):
                 continue
             self._add_value(value, port, uses)
 
@@ -106,7 +114,8 @@ class Copies:
             if run and (
                 reader.value != run[-1].value
                 or self._schedule.block[reader.root] is not self._schedule.block[run[-1].root]
-                or self._matmuls[reader.root] - self._matmuls[run[-1].root + 1] > _MATMULS_WITHIN_A_RUN
+                or self._matmuls[reader.root] - self._matmuls[run[-1].root + 1]
+                > _MATMULS_WITHIN_A_RUN
             ):
                 yield run
                 run = []
@@ -117,7 +126,9 @@ class Copies:
     def _only_updates(self, value: ValueId, run: list[_Reader]) -> bool:
         """An optimizer's update reads the argument itself, so a gathered copy need not wait."""
         owner = self._schedule.owner
-        return all(r.value == value and owner[r.root] == TOP and not self._is_heavy[r.root] for r in run)
+        return all(
+            r.value == value and owner[r.root] == TOP and not self._is_heavy[r.root] for r in run
+        )
 
     def _is_near(self, value: ValueId, reader: _Reader) -> bool:
         made = self._schedule.first_slot(value) // 3 + 1
@@ -130,7 +141,10 @@ class Copies:
         schedule = self._schedule
         if not readers:
             return False
-        if len(readers) > 1 or schedule.block[readers[0].root] is not schedule.block[schedule.home[value]]:
+        if (
+            len(readers) > 1
+            or schedule.block[readers[0].root] is not schedule.block[schedule.home[value]]
+        ):
             return True
         return schedule.producer[value] != TOP and not self._is_near(value, readers[0])
 
@@ -179,7 +193,9 @@ class Copies:
             if schedule.ops[reader.root].name in CONTROL_FLOW:  # the copy becomes the carry
                 slots = slots[:1]
             first = reader.uses[0][0]
-            self.copies.append(Copy(value, source, port, reader.port, first, times, slots, reader.uses))
+            self.copies.append(
+                Copy(value, source, port, reader.port, first, times, slots, reader.uses)
+            )
 
 
 def _kernel_slots(root: int) -> range:

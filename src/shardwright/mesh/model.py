@@ -1,7 +1,9 @@
 """The mesh level as a solver problem, and the way back from labels to a placement."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,8 @@ from shardwright.placement.sharding import Sharding
 from shardwright.solver.problem import ALONE, Floats, Ints, ProblemBuilder
 
 _MOST_ENTRIES = 1.5e8  # in distinct cost tables; with their memory tables, about 4 GiB
+_TIE_BREAK = 1e-10
+_JUST_UNDER = 1 - 1e-14  # lets a size be rounded up to whole bytes despite a share such as 1/3
 
 
 class Holding(NamedTuple):
@@ -52,6 +56,7 @@ class MeshModel:
         self._routes = self._find_routes()
         self.holdings: list[Holding] = []
         self._price_kernels()
+        self._prefer_plain_specs()
         self._price_copies()
         self._hold_values()
         self.problem = self._builder.build(settings.limit_bytes)
@@ -103,7 +108,9 @@ class MeshModel:
                     fed[root].append((options, self._bytes[value]))
                 elif self._bytes[value]:
                     table = self._table(options, lambda: options.share)  # noqa: B023
-                    self._builder.cost(node, ALONE, table, self._bytes[value] * self._per_byte * runs)
+                    self._builder.cost(
+                        node, ALONE, table, self._bytes[value] * self._per_byte * runs
+                    )
         for root, traffic in fed.items():
             self._price_matmul(root, tuple(traffic))
 
@@ -119,12 +126,26 @@ class MeshModel:
         table = self._table((op, space, traffic), roofline)
         self._builder.cost(node, ALONE, table, self.schedule.runs[root])
 
+    def _prefer_plain_specs(self) -> None:
+        """Among equal plans, arguments should have whole axes in the mesh's order.
+
+        All such costs together stay below what the solver takes for rounding.
+        """
+        arguments = self.schedule.program.body.arguments
+        weight = _TIE_BREAK * self._builder.least_cost() / max(len(arguments), 1)
+        for value in arguments if weight else ():
+            node, options = self.nodes.made[value]
+            table = self._table((options, "plain"), partial(_oddness, options, self.mesh))
+            self._builder.cost(node, ALONE, table, weight)
+
     def _ends(self, value: ValueId, source: Options, target: Options) -> tuple[Routes, Ints, Ints]:
         """The routes, and the source's and target's numbers in them as a column and a row."""
         routes = self._routes[self._shape(value)]
         for options in (source, target):
             if (routes, options) not in self._numbers:
-                self._numbers[routes, options] = np.array([routes.number[s] for s in options.shardings])
+                self._numbers[routes, options] = np.array(
+                    [routes.number[s] for s in options.shardings]
+                )
         return routes, self._numbers[routes, source][:, None], self._numbers[routes, target][None]
 
     def _copy_bytes(self, holding: Holding) -> Floats:
@@ -142,7 +163,9 @@ class MeshModel:
                 continue
             fused = copy.value in self.schedule.fused
             early = self._copies.early.get(copy.value) is copy
-            holding = Holding(copy.value, copy.source_port, copy.port, copy.slots, (fused or early, not early))
+            holding = Holding(
+                copy.value, copy.source_port, copy.port, copy.slots, (fused or early, not early)
+            )
             key = (self._shape(copy.value), copy.source_port.options, copy.port.options)
             ends = (copy.source_port.node, copy.port.node)
             seconds = self._table((key, fused), lambda: self._copy_seconds(copy, fused))  # noqa: B023
@@ -181,7 +204,7 @@ class MeshModel:
         if holding.source and ends[0] == ends[1]:
             return 0
         share = sum(counted / end.ways for counted, end in zip(holding.counts, ends))
-        return int(_round_up(np.array(share * self._bytes[holding.value])))
+        return math.ceil(share * self._bytes[holding.value] * _JUST_UNDER)
 
     def argument_shardings(self, labels: Ints) -> tuple[Sharding, ...]:
         ports = (self.nodes.made[value] for value in self.schedule.program.body.arguments)
@@ -222,7 +245,18 @@ class MeshModel:
             )
             for copy, source, readers in real
         )
-        return MeshPlacement(self.mesh, self.argument_shardings(chosen), tuple(strategies), reshards)
+        return MeshPlacement(
+            self.mesh, self.argument_shardings(chosen), tuple(strategies), reshards
+        )
+
+
+def _oddness(options: Options, mesh: Mesh) -> Floats:
+    def oddness(sharding: Sharding) -> float:
+        places = ([mesh.names.index(axis.name) for axis in axes] for axes in sharding.dims)
+        shuffled = any(dim != sorted(dim) for dim in places)
+        return (shuffled + 2 * any(not axis.is_whole for axis in sharding.axes)) / 3
+
+    return np.array([*map(oddness, options.shardings)])
 
 
 def _sizes(types: list[TensorType]) -> list[int]:
@@ -231,6 +265,5 @@ def _sizes(types: list[TensorType]) -> list[int]:
 
 
 def _round_up(sizes: Floats) -> Floats:
-    """To whole bytes, ignoring the rounding of a share such as 1/3."""
-    rounded: Floats = np.ceil(sizes * (1 - 1e-14))
+    rounded: Floats = np.ceil(sizes * _JUST_UNDER)
     return rounded

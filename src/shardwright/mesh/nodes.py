@@ -33,7 +33,10 @@ class Nodes:
         self.spaces: dict[int, tuple[int, Space]] = {}  # op -> its node, if it has its own
         self.warnings: list[str] = []
         self._partial = PartialSums(schedule.program)
-        self._sizes_bytes = {s: max((t.size_bytes for t in s.operands), default=0) for s in {op.signature for op in schedule.ops}}
+        self._sizes_bytes = {
+            s: max((t.size_bytes for t in s.operands), default=0)
+            for s in {op.signature for op in schedule.ops}
+        }
         self._add_boundary(settings)
         self._add_control_flow()
         for index in reversed(range(len(schedule.ops))):
@@ -61,16 +64,24 @@ class Nodes:
                 continue
             mine, theirs = on_results.get(index), demands.get(state)
             donated = program.arguments[state].donated
-            if mine is None or (theirs is not None and not theirs.open_dims and mine.admits(theirs.sharding)):
+            if mine is None or (
+                theirs is not None and not theirs.open_dims and mine.admits(theirs.sharding)
+            ):
                 tied[index] = state
-            elif donated and (theirs is None or theirs == mine or (not mine.open_dims and theirs.admits(mine.sharding))):
+            elif donated and (
+                theirs is None
+                or theirs == mine
+                or (not mine.open_dims and theirs.admits(mine.sharding))
+            ):
                 tied[index], demands[state] = state, mine
             elif donated:
                 self.warnings.append(
                     f"{program.arguments[state].name} is donated, but is told to enter as {theirs} "
                     f"and leave as {mine}, so its memory may not be reused"
                 )
-        ports = [self._free_port(a.type, demand=demands.get(i)) for i, a in enumerate(program.arguments)]
+        ports = [
+            self._free_port(a.type, demand=demands.get(i)) for i, a in enumerate(program.arguments)
+        ]
         self.made.update(zip(program.body.arguments, ports))
         self.wanted[-1] = tuple(
             ports[tied[i]] if i in tied else self._free_port(r.type, demand=on_results.get(i))
@@ -110,7 +121,9 @@ class Nodes:
         if len(uses) > 1 and any(self.wanted[i][position] != port for i, position in uses):
             return False
         size = op.signature.results[0].size_bytes
-        narrowest = size < self._sizes_bytes[op.signature] and size < user.signature.results[0].size_bytes
+        narrowest = (
+            size < self._sizes_bytes[op.signature] and size < user.signature.results[0].size_bytes
+        )
         if narrowest and op.name != "stablehlo.dynamic_slice":
             return False
         if self._partial.merges(op) and not self._partial.merges(user):

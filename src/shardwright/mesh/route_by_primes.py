@@ -86,6 +86,8 @@ class _Walk:
 
     def permute(self, dims: list[list[Axis]]) -> None:
         self.dims, after = dims, Sharding.of(dims)
-        moved = [a for a in self._mesh.axes if footprint(self._now, a.name) != footprint(after, a.name)]
+        moved = [
+            a for a in self._mesh.axes if footprint(self._now, a.name) != footprint(after, a.name)
+        ]
         if moved:
             self.hop(Collective.PERMUTE, moved)

@@ -76,7 +76,9 @@ class RouteGraph:
         prices = [hop_price(hardware, mesh, m.kind, m.axes) for m in self.moves]
         self._latency, rate = np.array(prices).reshape(-1, 2)[self.move_of_edge].T
         by_result = np.array([is_priced_by_result(m.kind) for m in self.moves], bool)
-        self._rate = rate * self.share[np.where(by_result[self.move_of_edge], self.heads, self.tails)]
+        self._rate = (
+            rate * self.share[np.where(by_result[self.move_of_edge], self.heads, self.tails)]
+        )
 
     def seconds(self, size_bytes: int) -> Floats:
         """The cost of each edge, for a tensor of that whole size."""
@@ -136,10 +138,14 @@ class RouteGraph:
         prints = np.zeros((len(self.vertex), len(axes)), np.int64)
         for sharding, vertex in self.vertex.items():
             alike[tuple(map(ways, sharding.dims)), sharding.partial].append(vertex)
-            prints[vertex] = [numbers.setdefault(footprint(sharding, a.name), len(numbers)) for a in axes]
+            prints[vertex] = [
+                numbers.setdefault(footprint(sharding, a.name), len(numbers)) for a in axes
+            ]
         by_bits = np.array(
             [
-                self._move(Move(Collective.PERMUTE, tuple(a for i, a in enumerate(axes) if bits >> i & 1)))
+                self._move(
+                    Move(Collective.PERMUTE, tuple(a for i, a in enumerate(axes) if bits >> i & 1))
+                )
                 for bits in range(2 ** len(axes))
             ]
         )

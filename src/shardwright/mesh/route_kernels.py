@@ -9,7 +9,9 @@ Ints = NDArray[np.int64]
 
 
 @njit(cache=True)
-def _relax(first: Ints, heads: Ints, seconds: Floats, share: Floats, cap: float, best: Floats, count: int) -> None:
+def _relax(
+    first: Ints, heads: Ints, seconds: Floats, share: Floats, cap: float, best: Floats, count: int
+) -> None:
     """Bellman-Ford within a cap on size, for the first `count` columns of best[vertex, source]."""
     stale, again = share <= cap, True
     while again:
@@ -31,7 +33,9 @@ def _relax(first: Ints, heads: Ints, seconds: Floats, share: Floats, cap: float,
 
 
 @njit(cache=True)
-def distances(first: Ints, heads: Ints, seconds: Floats, share: Floats, ends: Ints, out: Floats) -> None:
+def distances(
+    first: Ints, heads: Ints, seconds: Floats, share: Floats, ends: Ints, out: Floats
+) -> None:
     """Fills out[i, j] for all pairs of `ends`, which come smallest first.
 
     The cap is raised size by size, and a pair is read off when it reaches the larger of the two.
@@ -51,7 +55,9 @@ def distances(first: Ints, heads: Ints, seconds: Floats, share: Floats, ends: In
 
 
 @njit(cache=True)
-def arrivals(first: Ints, heads: Ints, seconds: Floats, share: Floats, source: int, cap: float) -> Ints:
+def arrivals(
+    first: Ints, heads: Ints, seconds: Floats, share: Floats, source: int, cap: float
+) -> Ints:
     """For each vertex, the last edge of its shortest path from `source`, or -1."""
     best = np.full((len(share), 1), np.inf)
     best[source, 0] = 0

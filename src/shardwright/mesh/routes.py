@@ -51,7 +51,9 @@ class Routes:
         self._router, self._size_bytes = router, size_bytes
         self.number = {sharding: i for i, sharding in enumerate(dict.fromkeys(shardings))}
         capacities = [math.gcd(size, router.mesh.device_count) if size else 1 for size in shape]
-        self._dims = sorted((d for d, c in enumerate(capacities) if c > 1), key=capacities.__getitem__)
+        self._dims = sorted(
+            (d for d, c in enumerate(capacities) if c > 1), key=capacities.__getitem__
+        )
         cuts = [cuts_of(sharding) for sharding in self.number]
         self._graph = graph = router.graph(
             tuple(capacities[d] for d in self._dims),
@@ -66,7 +68,9 @@ class Routes:
         always = np.array([not some for some in cuts])
         always[[self.number[s] for s in demanded if s in self.number]] = True
         for i, j in np.argwhere(np.isinf(self.seconds) & np.outer(always, always)):
-            self.seconds[i, j] = self._price(ends[i], route_by_primes(router.mesh, ends[i], ends[j]))
+            self.seconds[i, j] = self._price(
+                ends[i], route_by_primes(router.mesh, ends[i], ends[j])
+            )
         # Only a sum can be completed by a mask, or be taken for another kind of partial value.
         combiners = np.array([s.combiner if s.partial else "" for s in ends])
         self.seconds[np.outer((combiners != "") & (combiners != "add"), combiners != "")] = np.inf

@@ -39,7 +39,9 @@ def read_annotation(text: str, whole: TensorType, mesh: Mesh) -> Demand:
         sharding = _read_tiles(tiles, whole, mesh)
     else:
         raise InputError(f"the sharding {text} is neither replicated nor a split over the mesh")
-    return Demand(sharding, frozenset(map(int, re.findall(r"\d+", open_dims[1] if open_dims else ""))))
+    return Demand(
+        sharding, frozenset(map(int, re.findall(r"\d+", open_dims[1] if open_dims else "")))
+    )
 
 
 def _read_sdy(text: str, whole: TensorType, mesh: Mesh) -> Demand:

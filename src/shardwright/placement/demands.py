@@ -37,7 +37,9 @@ def boundary_demands(
     arguments, results = dict(settings.argument_pins), dict(settings.result_pins)
     for index, argument in enumerate(program.arguments):
         if argument.annotation and index not in arguments:
-            arguments[index] = _read(argument.annotation, argument.type, mesh, program, argument.name)
+            arguments[index] = _read(
+                argument.annotation, argument.type, mesh, program, argument.name
+            )
     for index, result in enumerate(program.results):
         if result.annotation and index not in results:
             results[index] = _read(result.annotation, result.type, mesh, program, result.name)

@@ -11,7 +11,7 @@ from shardwright.placement.mesh import Axes, Axis, Mesh, clash, merged, ways
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINER_WORDS = {combiner: word for word, combiner in _COMBINERS.items()}
 _TOKEN = re.compile(r"[^\W\d][\w-]*(?::\(\d+\)\d+)?=?|\S")
-_OPEN = ("?", "UNCONSTRAINED")
+OPEN = "?"
 
 SpecEntry = str | tuple[str, ...] | None
 
@@ -42,7 +42,7 @@ class Sharding(NamedTuple):
     @staticmethod
     def parse(text: str, mesh: Mesh) -> "Sharding":
         entries, keywords = _entries(text)
-        if any(word in _OPEN for entry in entries for word in entry) or len(keywords) > 1:
+        if any(OPEN in entry for entry in entries) or len(keywords) > 1:
             raise InputError(f"{text} is not a complete sharding")
         word, partial = next(iter(keywords.items()), ("sum", []))
         dims = [[mesh.axis(name) for name in entry] for entry in entries]
@@ -95,19 +95,21 @@ class Demand(NamedTuple):
     barred: Axes = ()
 
     @staticmethod
-    def of(entries: Sequence[Sequence[str]], whole: TensorType, mesh: Mesh) -> "Demand":
-        """From each dim's axis names, with `?` for an open dim. Dims left off are whole."""
-        dims = [[mesh.axis(name) for name in entry if name not in _OPEN] for entry in entries]
-        sharding = Sharding.of(dims + [[]] * (whole.rank - len(dims)))
-        if problem := misfit(sharding, whole):
+    def of(entries: Sequence[Sequence[str]], whole: TensorType | None, mesh: Mesh) -> "Demand":
+        """From each dim's axis names, with `?` for an open dim. Dims left off are not split."""
+        dims = [[mesh.axis(name) for name in entry if name != OPEN] for entry in entries]
+        sharding = Sharding.of(dims + [[]] * (whole.rank - len(dims) if whole else 0))
+        if whole and (problem := misfit(sharding, whole)):
             raise InputError(problem)
-        open_dims = (d for d, entry in enumerate(entries) if any(n in _OPEN for n in entry))
+        open_dims = (d for d, entry in enumerate(entries) if OPEN in entry)
         return Demand(sharding, frozenset(open_dims))
 
     def admits(self, sharding: Sharding) -> bool:
         return (
             sharding.partial == self.sharding.partial
-            and not any(a.name == b.name and clash((a, b)) for a in self.barred for b in sharding.axes)
+            and not any(
+                a.name == b.name and clash((a, b)) for a in self.barred for b in sharding.axes
+            )
             and all(
                 has[: len(wanted)] == wanted if d in self.open_dims else has == wanted
                 for d, (has, wanted) in enumerate(zip(sharding.dims, self.sharding.dims))
@@ -116,7 +118,7 @@ class Demand(NamedTuple):
 
     def __str__(self) -> str:
         entries = (
-            _spec_entry(axes) if d not in self.open_dims else (*map(str, axes), "?")
+            _spec_entry(axes) if d not in self.open_dims else (*map(str, axes), OPEN)
             for d, axes in enumerate(self.sharding.dims)
         )
         return f"P({', '.join(map(repr, entries))})" if self.open_dims else str(self.sharding)
@@ -132,10 +134,12 @@ def spec_entries(text: str) -> list[list[str]]:
 
 def _entries(text: str) -> tuple[list[list[str]], dict[str, list[str]]]:
     malformed = InputError(f"expected a spec such as P('x', None) or x,None, got {text!r}")
-    body = re.sub("['\"\u2018\u2019\u201c\u201d]", "", text.replace("P.UNCONSTRAINED", "?")).strip()
+    body = re.sub(
+        "['\"\u2018\u2019\u201c\u201d]", "", re.sub(r"[\w.]*UNCONSTRAINED", "?", text)
+    ).strip()
     if outer := re.fullmatch(r"(?:[\w.]*\.)?(?:P|PartitionSpec)\((.*)\)|\[(.*)\]", body, re.S):
         body = outer[1] or outer[2] or ""
-    elif body.startswith("(") and body.endswith(")") and not re.search(r"\)\s*,\s*\(", body):
+    elif re.fullmatch(r"\((?:[^()]|\([^()]*\))*\)", body):  # one tuple of all the entries
         body = body[1:-1]
     entries: list[list[str]] = []
     keywords: dict[str, list[str]] = {}
@@ -159,7 +163,7 @@ def _entries(text: str) -> tuple[list[list[str]], dict[str, list[str]]]:
             nested = False
         elif token in ("None", "null", "_", "-") and not nested and not current:
             pass
-        elif (token == "?" or re.match(r"[^\W\d]", token)) and (nested or not current):
+        elif (token == OPEN or re.match(r"[^\W\d]", token)) and (nested or not current):
             current.append(token)
         else:
             raise malformed

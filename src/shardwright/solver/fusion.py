@@ -17,7 +17,9 @@ def recombination(problem: Problem, plans: list[Ints]) -> Layout:
     node, other = problem.terms[problem.terms[:, 1] != ALONE, :2].T
     alike = kind[node] == kind[other]
     count = len(problem.sizes)
-    graph = scipy.sparse.coo_array((np.ones(alike.sum()), (node[alike], other[alike])), (count,) * 2)
+    graph = scipy.sparse.coo_array(
+        (np.ones(alike.sum()), (node[alike], other[alike])), (count,) * 2
+    )
     variables, variable = connected_components(graph, directed=False)
     distinct = patterns == np.arange(len(plans))
     sizes = np.zeros(variables, np.int64)

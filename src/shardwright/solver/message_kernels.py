@@ -136,7 +136,9 @@ def decode(
 
 
 @njit(cache=True)
-def pair_excess(order: Ints, first: Ints, arcs: Ints, sizes: Ints, starts: Ints, out: Floats) -> None:
+def pair_excess(
+    order: Ints, first: Ints, arcs: Ints, sizes: Ints, starts: Ints, out: Floats
+) -> None:
     """A pair of options exceeds the bound by at least as much as either does."""
     for place in range(len(order)):
         v = order[place]

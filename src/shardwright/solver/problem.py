@@ -110,6 +110,11 @@ class ProblemBuilder:
         if start < stop:
             self._holds.append((node, other, table, start, stop))
 
+    def least_cost(self) -> float:
+        """A lower bound on the costs added so far."""
+        least = [float(table.min()) for table in self._tables]
+        return sum(least[table] * weight for (_, _, table), weight in self._terms.items())
+
     def build(self, limit: float = math.inf) -> Problem:
         holds = np.array(self._holds, np.int64).reshape(-1, 5)
         usages, usage_of_hold = unique_rows(holds[:, :3])

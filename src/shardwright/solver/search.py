@@ -41,13 +41,15 @@ class Budget:
     """Steps are table entries visited: about 1e9 take a second, and any machine counts alike.
 
     The search aims at the optimum for `polish_steps`. After that it stops as soon as it is within
-    `gap`, and after `steps` regardless. `seconds` replaces `steps` with a deadline.
+    `gap`, and after `steps` regardless. `seconds` replaces `steps` with a deadline. With no plan
+    that fits after `first_plan_steps`, it gives up.
     """
 
     gap: float = 0.01
     polish_steps: float = 4e8
     steps: float = 6e10
     seconds: float | None = None
+    first_plan_steps: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,8 @@ class _Search:
         gap = relative_gap(cost, bound) if cost < math.inf else math.inf
         if gap == 0 or (gap <= budget.gap and self._steps >= budget.polish_steps):
             return True
+        if cost == math.inf and self._steps >= budget.first_plan_steps:
+            return True
         if budget.seconds is None:
             return self._steps >= budget.steps
         return time.monotonic() >= self._deadline and self._steps > 0
@@ -194,7 +198,9 @@ class _Search:
                 query, exact_query = mixture.prices, True
                 continue
             # Prices can win back at most this much, so they matter only while it is a fair share.
-            if mixture.cost - branch.bound <= 0.1 * (min(pool.best_cost, 1.02 * mixture.cost) - branch.bound):
+            if mixture.cost - branch.bound <= 0.1 * (
+                min(pool.best_cost, 1.02 * mixture.cost) - branch.bound
+            ):
                 break
             stalled = before is not None and mixture.cost >= before.cost * (1 - 1e-7)
             if stalled and exact_query and not before.overflows:

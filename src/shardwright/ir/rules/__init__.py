@@ -66,4 +66,6 @@ def is_linear_in(op: Signature, operands: tuple[int, ...]) -> bool:
     if not operands:
         return elementwise.is_zero(op) and op.results[0].can_hold_partial_sums
     linear = rule_of(op).linear
-    return operands == linear or (op.name == "stablehlo.multiply" and (operands, linear) == ((1,), (0,)))
+    return operands == linear or (
+        op.name == "stablehlo.multiply" and (operands, linear) == ((1,), (0,))
+    )

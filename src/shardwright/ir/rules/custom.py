@@ -59,7 +59,9 @@ def _from_text(op: Signature, text: str) -> FactorRule:
             f"{example_rule(op)!r}"
         )
     named: dict[str, list[tuple[int, list[int]]]] = {}
-    for side, types, tensors in zip(sides, (op.operands, op.results), (rule.operands, rule.results)):
+    for side, types, tensors in zip(
+        sides, (op.operands, op.results), (rule.operands, rule.results)
+    ):
         for names, tensor_type, dims in zip(side, types, tensors):
             for name, size, dim in zip(names, tensor_type.shape, dims):
                 if name != "_":
@@ -93,3 +95,9 @@ def with_rules(program: Program, rules: Mapping[str, str]) -> Program:
             attributes = {**s.attributes, RULE_ATTRIBUTE: f'"{rules[s.title]}"'}
             op.signature = signature(s.name, attributes, s.operands, s.results)
     return program
+
+
+def with_known_rules(program: Program, rules: Mapping[str, str]) -> Program:
+    """Like `with_rules`, but passes over the rules whose target the program does not have."""
+    targets = {op.signature.title for op in program.body.walk() if op.name == CUSTOM_CALL}
+    return with_rules(program, {name: rule for name, rule in rules.items() if name in targets})

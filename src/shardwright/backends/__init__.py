@@ -1,0 +1,1 @@
+"""The only writers and runners of plans."""

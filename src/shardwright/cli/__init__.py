@@ -1,0 +1,26 @@
+"""The command line. Each command imports what is heavy only when it runs."""
+
+import click
+
+from shardwright.cli.check import check
+from shardwright.cli.export import export
+from shardwright.cli.hardware import hardware
+from shardwright.cli.plan import plan
+from shardwright.cli.terminal import Commands
+
+
+@click.group(
+    "shardwright",
+    cls=Commands,
+    commands=[plan, check, export, hardware],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="shardwright")
+def main() -> None:
+    """Decide where every tensor of a model lives, prove it, and run it on JAX.
+
+    MODEL is a StableHLO file (text, gzip, bytecode, a jax.export artifact, or - for standard
+    input), example:NAME, or file.py:function.
+
+    Exit status: 0 yes, 1 no (does not fit, check failed), 2 bad input, 3 unknown within the budget.
+    """

@@ -1,0 +1,29 @@
+"""`shardwright export`."""
+
+import click
+
+from shardwright.cli.plan import check_output
+from shardwright.cli.terminal import json_option, print_json, working
+
+
+@click.command()
+@click.argument("plan")
+@click.argument("model")
+@click.option("--to", required=True, type=click.Choice(["stablehlo"]), help="The form to write.")
+@click.option("-o", "--output", metavar="FILE", help="Default: standard output.")
+@json_option
+def export(plan: str, model: str, to: str, output: str | None, as_json: bool) -> None:
+    """Write MODEL with PLAN applied."""
+    if output:
+        check_output(output, plan, model)
+    with working():
+        from shardwright.files import write_text
+        from shardwright.pipeline.plan import load
+
+        text = load(plan, model).as_stablehlo()
+    if output:
+        write_text(output, text)
+    if as_json:
+        print_json({"to": to, "output": output, "text": None if output else text})
+    elif not output:
+        click.echo(text, nl=False)

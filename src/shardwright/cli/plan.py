@@ -1,0 +1,162 @@
+"""`shardwright plan`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shardwright.cli.terminal import Exit, json_option, print_json, tell, working
+from shardwright.errors import DoesNotFit, InputError
+
+if TYPE_CHECKING:
+    from shardwright.placement.record import PlanRecord
+
+_SPECS = ("plan", "dp", "fsdp", "tp")
+_BASELINE_NAMES = {"dp": "data parallel", "fsdp": "FSDP", "tp": "tensor parallel"}
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--hardware", required=True, metavar="NAME", help="Such as v5e:2x4, h100:32x8 or ours.toml."
+)
+@click.option("--mesh", metavar="x=2,y=4", help="The logical mesh. Default: the hardware's shape.")
+@click.option(
+    "--memory", metavar="SIZE", help="The limit for each device. Default: its own, less 5%."
+)
+@click.option(
+    "--margin", type=float, metavar="FRACTION", help="The share of the limit to keep free."
+)
+@click.option(
+    "--pin", multiple=True, metavar="GLOB=SPEC", help="Such as 'params.*.wq=None,y'. Repeatable."
+)
+@click.option(
+    "--batch-dim",
+    multiple=True,
+    metavar="GLOB[=DIM]",
+    help="The batch, for the baselines. Default: inferred.",
+)
+@click.option(
+    "--rule",
+    multiple=True,
+    metavar="TARGET=RULE",
+    help="For a custom call, such as 'flash=b _ -> b _'.",
+)
+@click.option(
+    "--trips",
+    type=int,
+    default=10,
+    show_default=True,
+    help="The count assumed for a loop that has none.",
+)
+@click.option(
+    "--seconds", type=float, help="A deadline for the solver, in place of its budget of steps."
+)
+@click.option(
+    "--specs",
+    type=click.Choice(_SPECS, case_sensitive=False),
+    help="Also list all specs of the plan or a baseline.",
+)
+@click.option("--check/--no-check", default=True, help="Run the checker on the plan. Default: yes.")
+@click.option("-o", "--output", metavar="FILE", help="Save the plan.")
+@json_option
+def plan(model: str, specs: str | None, output: str | None, as_json: bool, **options: Any) -> None:
+    """Find the fastest sharding of MODEL that fits."""
+    if output:
+        check_output(output, model)
+    with working() as progress:
+        from shardwright.checker.dataflow import Dataflow
+        from shardwright.pipeline import planning
+        from shardwright.placement.plan_file import save_record
+        from shardwright.report.collectives import priced_collectives
+        from shardwright.report.plan_summary import plan_json, plan_text
+
+        request = planning.Request(
+            **{
+                name: options[name]
+                for name in ("hardware", "mesh", "memory", "margin", "trips", "seconds")
+            },
+            pins=_pairs(options["pin"], "--pin", "params.*.wq=None,y"),
+            batch_dims=_batch_dims(options["batch_dim"]),
+            rules=_pairs(options["rule"], "--rule", "flash=b _ -> b _"),
+        )
+        refusal = None
+        with planning.collector_paused():
+            job = planning.prepare(model, (), request, progress)
+            try:
+                record = planning.search(job, request.seconds, options["check"], progress)
+            except DoesNotFit as error:
+                refusal = error
+    if refusal:
+        _refuse(refusal, as_json)
+    tell("warning", record.warnings)
+    if output:
+        save_record(record, output)
+    collectives = priced_collectives(Dataflow(record.placement, job.schedule), record.hardware)
+    if as_json:
+        print_json(plan_json(record, collectives))
+        return
+    click.echo(plan_text(record, collectives))
+    if specs:
+        click.echo(_all_specs(record, specs))
+
+
+def check_output(output: str, *inputs: str) -> None:
+    """Before the long work, so that none of it is lost to a slip."""
+    path = Path(output)
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        cause = "it is a folder" if path.is_dir() else "its folder does not exist"
+        raise InputError(f"{output}: cannot write it: {cause}")
+    files = (Path(name.rpartition(":")[0] if ".py:" in name else name) for name in inputs)
+    if path.is_file() and any(file.is_file() and file.samefile(path) for file in files):
+        raise InputError(f"{output}: cannot write it: it is an input of this command")
+
+
+def _pairs(texts: tuple[str, ...], option: str, example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals):
+            raise InputError(f"expected {option} '{example}', got {text!r}")
+        pairs.pop(key, None)  # the later one wins, and keeps its place
+        pairs[key] = value
+    return pairs
+
+
+def _batch_dims(texts: tuple[str, ...]) -> dict[str, int]:
+    pairs = _pairs(tuple(t if "=" in t else f"{t}=0" for t in texts), "--batch-dim", "tokens=0")
+    try:
+        return {glob: int(dim) for glob, dim in pairs.items()}
+    except ValueError:
+        raise InputError(f"expected --batch-dim 'tokens=0', got {' '.join(texts)!r}") from None
+
+
+def _refuse(error: DoesNotFit, as_json: bool) -> None:
+    tell("error", [str(error)])
+    if as_json:
+        print_json(
+            {
+                "status": "infeasible" if error.proved else "unknown",
+                **dict.fromkeys(("step_seconds", "gap", "peak_bytes")),
+                "arguments": [],
+                "baselines": [],
+                "limit_bytes": error.limit_bytes,
+                "least_peak_bytes": error.least_peak_bytes,
+                "found_peak_bytes": error.found_peak_bytes,
+                "largest": [{"name": name, "bytes": size} for name, size in error.largest],
+            }
+        )
+    sys.exit(Exit.NO if error.proved else Exit.UNKNOWN)
+
+
+def _all_specs(record: "PlanRecord", choice: str) -> str:
+    from shardwright.report.specs import spec_lines
+
+    name, shardings = "the plan", record.placement.arguments
+    if choice != "plan":
+        found = [b for b in record.baselines if b.name.endswith(_BASELINE_NAMES[choice])]
+        if not found:
+            return f"\nThis plan has no {_BASELINE_NAMES[choice]} baseline."
+        name, shardings = found[0].name, found[0].arguments
+    return "\n".join(["", f"All specs of {name}", *spec_lines(record.arguments, shardings, None)])

@@ -1,0 +1,207 @@
+"""Traces a JAX function on abstract arguments, and lowers it for a platform that need not be here."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.mlir import ir
+
+from shardwright.errors import InputError
+from shardwright.frontends import jax_private
+from shardwright.frontends.mlir_module import read_module
+from shardwright.ir.program import Program, path_name
+from shardwright.ir.state import pair_state
+from shardwright.placement.mesh import Mesh
+
+_ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct, jax.core.ShapedArray)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A pytree's structure, with the leaves that are no arrays, such as a module's activation."""
+
+    structure: Any
+    fixed: dict[int, Any]  # by position among all leaves
+    names: tuple[str, ...]  # of the arrays
+
+    @staticmethod
+    def split(tree: Any, roots: Sequence[str] | None = None) -> tuple["Tree", list[Any]]:
+        """`roots` names the items of a tuple of arguments."""
+        paths, structure = jax.tree.flatten_with_path(tree)
+        fixed = {
+            i: leaf
+            for i, is_array in enumerate(_arrays(tree))
+            if not is_array
+            for leaf in [paths[i][1]]
+        }
+        moving = [pair for i, pair in enumerate(paths) if i not in fixed]
+        names = (
+            roots[path[0].idx] + jax.tree_util.keystr(path[1:])
+            if roots
+            else f"result{jax.tree_util.keystr(path)}"
+            for path, _ in moving
+        )
+        return Tree(structure, fixed, tuple(map(path_name, names))), [leaf for _, leaf in moving]
+
+    @staticmethod
+    def flat(names: Sequence[str]) -> "Tree":
+        return Tree(jax.tree.structure((0,) * len(names)), {}, tuple(names))
+
+    def join(self, arrays: Sequence[Any], blank: bool = False) -> Any:
+        """The pytree with these arrays. With `blank`, its other leaves are None."""
+        moving = iter(arrays)
+        leaves = [
+            (None if blank else self.fixed[i]) if i in self.fixed else next(moving)
+            for i in range(self.structure.num_leaves)
+        ]
+        return self.structure.unflatten(leaves)
+
+    def arrays(self, tree: Any) -> list[Any]:
+        """The arrays of a pytree that must be like this one in all else."""
+        leaves, structure = jax.tree.flatten(tree)
+        if structure != self.structure or any(leaves[i] != leaf for i, leaf in self.fixed.items()):
+            raise InputError(
+                "the arguments differ from those that were planned, in their structure or in a "
+                "leaf that is not an array"
+            )
+        return [leaf for i, leaf in enumerate(leaves) if i not in self.fixed]
+
+    def spread(self, prefix: Any, option: str) -> list[Any]:
+        """For each array, the entry of a pytree prefix that covers it, as `jax.jit` reads one."""
+        entries: list[Any] = []
+
+        def is_entry(node: Any) -> bool:
+            return node is None or isinstance(node, jax.P | jax.sharding.Sharding)
+
+        def cover(entry: Any, subtree: Any) -> None:
+            entries.extend([entry] * len(jax.tree.leaves(subtree)))
+
+        full = self.structure.unflatten(range(self.structure.num_leaves))
+        if isinstance(prefix, list) and isinstance(full, tuple):
+            prefix = tuple(prefix)
+        try:
+            jax.tree.map(cover, prefix, full, is_leaf=is_entry)
+        except ValueError as error:
+            cause = str(error).splitlines()[0][:200]
+            raise InputError(
+                f"{option} does not match the structure that it is for: {cause}"
+            ) from None
+        return [entry for i, entry in enumerate(entries) if i not in self.fixed]
+
+
+def _arrays(tree: Any) -> list[bool]:
+    """Which leaves are traced. As in each library, Python numbers are, except within Equinox."""
+
+    def is_module(node: Any) -> bool:
+        return any(kind.__module__.startswith("equinox") for kind in type(node).__mro__)
+
+    traced: list[bool] = []
+    for node in jax.tree.leaves(tree, is_leaf=is_module):
+        kinds = _ARRAYS if is_module(node) else (*_ARRAYS, bool, int, float, complex)
+        traced += [isinstance(leaf, kinds) for leaf in jax.tree.leaves(node)]
+    return traced
+
+
+class JaxFunction:
+    """Tracing happens on construction, under `mesh`, so that bare PartitionSpecs resolve."""
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        args: Sequence[Any],
+        donate_argnums: int | Sequence[int],
+        mesh: Mesh,
+    ) -> None:
+        self.step = step
+        self.name = getattr(getattr(step, "func", step), "__name__", type(step).__name__)
+        self.inputs, leaves = Tree.split(tuple(args), _parameter_names(step, len(args), self.name))
+        self.arguments = [_abstract(leaf) for leaf in leaves]
+        self.given_shardings = [
+            leaf.sharding if isinstance(leaf, jax.ShapeDtypeStruct) else None for leaf in leaves
+        ]
+        self._mesh = jax.sharding.AbstractMesh(mesh.sizes, mesh.names)
+        with jax.sharding.use_abstract_mesh(self._mesh):
+            self.donate_argnums = self._donated(donate_argnums, len(args))
+            flags = tuple(i in self.donate_argnums for i in range(len(args)))
+            self.donated: list[bool] = self.inputs.spread(flags, "donate_argnums")
+            self._traced = jax.jit(self._flat_step, keep_unused=True).trace(*self.arguments)
+        self.results = jax.tree.leaves(self._traced.out_info)
+        self.callbacks: Sequence[Any] = ()
+
+    def _flat_step(self, *arrays: Any) -> list[Any]:
+        self.outputs, leaves = Tree.split(self.step(*self.inputs.join(arrays)))
+        return leaves
+
+    def _donated(self, numbers: int | Sequence[int], count: int) -> tuple[int, ...]:
+        """Those asked for, and those that `step` donates itself if it is already jitted."""
+        asked = [numbers] if isinstance(numbers, int) else list(numbers)
+        for number in asked:
+            if not isinstance(number, int) or not -count <= number < count:
+                raise InputError(
+                    f"donate_argnums has {number!r}, but {self.name} gets {count} arguments"
+                )
+        if isinstance(self.step, jax.stages.Wrapped) and not self.inputs.fixed:
+            own = self.step.trace(*self.inputs.join(self.arguments)).args_info[0]
+            if len(own) == count:
+                asked += [
+                    i for i, tree in enumerate(own) if any(a.donated for a in jax.tree.leaves(tree))
+                ]
+        return tuple(sorted({number % count for number in asked}))
+
+    def program(self, platform: str) -> Program:
+        """Where JAX cannot lower for `platform` from here, as with callbacks, the local one."""
+        with jax.sharding.use_abstract_mesh(self._mesh):
+            try:
+                lowered = self._traced.lower(lowering_platforms=(platform,))
+            except (NotImplementedError, RuntimeError, ValueError):
+                if platform == jax_private.local_platform():
+                    raise
+                return self.program(jax_private.local_platform())
+        self.callbacks = jax_private.host_callbacks(lowered)
+        module = lowered.compiler_ir("stablehlo")
+        if len(ir.SymbolTable(module.operation)["main"].arguments) != len(self.arguments):
+            raise InputError(
+                f"{self.name} has ordered effects, or changes a mutable array, which a plan cannot "
+                "keep. Pass ordered=False to its callbacks, and return new values"
+            )
+        with module.context:
+            program = read_module(module, self.name, self.inputs.names)
+        program.arguments = tuple(
+            replace(a, donated=flag) for a, flag in zip(program.arguments, self.donated)
+        )
+        named = [replace(r, name=name) for r, name in zip(program.results, self.outputs.names)]
+        program.results = pair_state(program.arguments, named, {})
+        return program
+
+
+def _abstract(leaf: Any) -> jax.ShapeDtypeStruct:
+    kind = (
+        leaf if isinstance(leaf, jax.ShapeDtypeStruct | jax.core.ShapedArray) else jax.typeof(leaf)
+    )
+    if not all(isinstance(size, int) for size in kind.shape):
+        raise InputError(
+            f"an argument has the dynamic shape {kind.shape}. A plan needs static shapes"
+        )
+    dtype = jax.dtypes.canonicalize_dtype(kind.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(kind.shape, dtype, weak_type=kind.weak_type)
+
+
+def _parameter_names(step: Callable[..., Any], count: int, name: str) -> list[str]:
+    try:
+        signature = inspect.signature(step)
+    except (TypeError, ValueError):  # a builtin
+        return [f"arg{i}" for i in range(count)]
+    try:
+        bound = signature.bind(*range(count)).arguments
+    except TypeError as error:
+        raise InputError(
+            f"{name}{signature} cannot take these {count} arguments: {error}"
+        ) from None
+    return [
+        f"{parameter}[{i}]" if isinstance(value, tuple) else parameter
+        for parameter, value in bound.items()
+        for i in range(len(value) if isinstance(value, tuple) else 1)
+    ]

@@ -1,0 +1,18 @@
+"""The one module that uses names which JAX does not promise to keep."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+
+def host_callbacks(lowered: Any) -> Sequence[Any]:
+    """The Python callbacks that a lowered module refers to by position."""
+    return tuple(lowered._lowering.compile_args.get("host_callbacks", ()))
+
+
+def local_platform() -> str:
+    """The default backend's name, as lowering spells it."""
+    if jax.default_backend() != "gpu":
+        return jax.default_backend()
+    return "rocm" if "rocm" in jax.devices()[0].client.platform_version else "cuda"

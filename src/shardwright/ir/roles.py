@@ -1,0 +1,155 @@
+"""What a program's arguments are for, read from how it uses them and never from their names."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from enum import StrEnum
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from shardwright.ir.program import BARRIER, CONTROL_FLOW, WHILE, Op, Signature
+from shardwright.ir.rules import rule_of
+from shardwright.ir.rules.factors import FactorKind
+from shardwright.ir.schedule import Schedule
+from shardwright.ir.types import ValueId
+
+
+class Role(StrEnum):
+    PARAMETER = "parameters"
+    OPTIMIZER = "optimizer state"  # state that feeds no matmul
+    CACHE = "cache"  # state with a batch dim
+    INPUT = "inputs"
+
+
+class Roles:
+    """Dims that split together form a class, and one class is the batch.
+
+    `named` gives the batch dim of some arguments. Otherwise the batch is the class that runs
+    through most of the work and looks most like data: it is in integer inputs, or always leads.
+    """
+
+    def __init__(self, schedule: Schedule, named: Mapping[int, int]) -> None:
+        self._schedule, self._program = schedule, schedule.program
+        self._first_dim = np.cumsum([0, *(t.rank for t in self._program.types)])
+        self._ops: dict[Signature, list[int]] = defaultdict(list)
+        for index, op in enumerate(schedule.ops):
+            self._ops[op.signature].append(index)
+        self._places = {signature: _factor_places(signature) for signature in self._ops}
+        self._class = self._classes()
+        self._state = {r.replaces for r in self._program.results if r.replaces is not None}
+        self._batch = {self._class_of(ValueId(a), d) for a, d in named.items()} or self._infer()
+        self.batch_dims = {
+            index: dim
+            for index, argument in enumerate(self._program.arguments)
+            for dim in reversed(range(argument.type.rank))
+            if self._class_of(ValueId(index), dim) in self._batch
+        }
+        self.of_argument = self._roles()
+
+    def _class_of(self, value: ValueId, dim: int) -> int:
+        return int(self._class[self._first_dim[value] + dim])
+
+    def _classes(self) -> np.ndarray[tuple[int], np.dtype[np.int32]]:
+        left, right = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        for signature, indices in self._ops.items():
+            ops = [self._schedule.ops[index] for index in indices]
+            firsts = self._first_dim[np.array([op.operands + op.results for op in ops], np.int64)]
+            for (tensor, dim), *others in self._places[signature].values():
+                for other, other_dim in others:
+                    left.append(firsts[:, tensor] + dim)
+                    right.append(firsts[:, other] + other_dim)
+            for one, two in (pair for op in ops for pair in _handed_on(op)):
+                left.append(np.arange(self._first_dim[one], self._first_dim[one + 1]))
+                right.append(np.arange(self._first_dim[two], self._first_dim[two + 1]))
+        ends = (np.concatenate(left), np.concatenate(right))
+        shape = (self._first_dim[-1] + 1,) * 2
+        graph = scipy.sparse.coo_array((np.ones(len(ends[0]), bool), ends), shape)
+        return np.asarray(connected_components(graph, directed=False)[1])
+
+    def _factor_classes(self, index: int) -> dict[int, int]:
+        op = self._schedule.ops[index]
+        values = op.operands + op.results
+        return {
+            factor: self._class_of(values[places[0][0]], places[0][1])
+            for factor, places in self._places[op.signature].items()
+        }
+
+    def batch_factor(self, index: int) -> int | None:
+        return next((f for f, c in self._factor_classes(index).items() if c in self._batch), None)
+
+    def _infer(self) -> set[int]:
+        matmuls = {s: rule_of(s).flops for s in self._ops if rule_of(s).flops}
+        weights = matmuls or {s: math.prod(rule_of(s).sizes) for s in self._ops}
+        work: dict[int, float] = defaultdict(float)
+        for signature, weight in weights.items():
+            for index in self._ops[signature]:
+                for dims in set(self._factor_classes(index).values()):
+                    work[dims] += weight * self._schedule.runs[index]
+        members: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for index, argument in enumerate(self._program.arguments):
+            for dim in range(argument.type.rank * (index not in self._state)):
+                members[self._class_of(ValueId(index), dim)].append((index, dim))
+        most = max((work[dims] for dims in members), default=0)
+
+        def likeness(dims: int) -> tuple[float, ...]:
+            types = [self._program.arguments[index].type for index, _ in members[dims]]
+            indexes = any(t.dtype in ("i32", "i64", "ui32") for t in types)
+            deepest = max(dim for _, dim in members[dims])
+            return indexes, -deepest, work[dims], members[dims][-1][0]
+
+        broad = [dims for dims in members if work[dims] > most / 2]
+        return {max(broad, key=likeness)} if broad else set()
+
+    def _roles(self) -> list[Role]:
+        feeds = self._feeds_matmul()
+        roles = []
+        for index, argument in enumerate(self._program.arguments):
+            is_state = index in self._state
+            if index in self.batch_dims:
+                roles.append(Role.CACHE if is_state else Role.INPUT)
+            elif is_state and feeds and index not in feeds:
+                roles.append(Role.OPTIMIZER)
+            else:
+                is_index = argument.type.dtype in ("i32", "i64", "ui32")
+                roles.append(Role.PARAMETER if argument.type.rank and not is_index else Role.INPUT)
+        return roles
+
+    def _feeds_matmul(self) -> set[ValueId]:
+        matmuls = {signature for signature in self._ops if rule_of(signature).flops}
+        feeds: set[ValueId] = set()
+        again = True
+        while again:  # a loop's carry can feed an earlier op of its body
+            again = False
+            for op in reversed(self._schedule.ops):
+                if op.name in CONTROL_FLOW or op.name == BARRIER:
+                    for pair in map(set, _handed_on(op)):
+                        if not pair <= feeds and pair & feeds:
+                            feeds |= pair
+                            again = True
+                elif op.signature in matmuls or not feeds.isdisjoint(op.results):
+                    feeds.update(op.operands)
+        return feeds
+
+
+def _factor_places(op: Signature) -> dict[int, list[tuple[int, int]]]:
+    """For each factor that can be split, the (tensor, dim) pairs in which it is the major one."""
+    rule, places = rule_of(op), defaultdict(list)
+    for tensor, dims in enumerate(rule.operands + rule.results):
+        for dim, factors in enumerate(dims):
+            major = next((f for f in factors if rule.sizes[f] > 1), None)
+            if major is not None and rule.kinds[major] is not FactorKind.WHOLE:
+                places[major].append((tensor, dim))
+    return places
+
+
+def _handed_on(op: Op) -> list[tuple[ValueId, ValueId]]:
+    """The pairs of values that are one tensor on either side of a barrier, loop or branch."""
+    if op.name == BARRIER:
+        sides = [op.operands]
+    elif op.name == WHILE:
+        sides = [op.operands, op.regions[1].arguments, op.regions[1].ops[-1].operands]
+    else:
+        sides = [region.ops[-1].operands for region in op.regions if op.name in CONTROL_FLOW]
+    return [pair for side in sides for pair in zip(side, op.results)]

@@ -1,0 +1,160 @@
+"""The mesh level's search: the baselines first, then everything, starting from the best of them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardwright.errors import DoesNotFit, InputError
+from shardwright.hardware.model import Hardware
+from shardwright.ir.roles import Roles
+from shardwright.ir.schedule import Schedule
+from shardwright.mesh import baselines
+from shardwright.mesh.memory import peak_of
+from shardwright.mesh.model import MeshModel
+from shardwright.placement.mesh import Mesh
+from shardwright.placement.record import Baseline, Estimate, MeshPlacement, Settings
+from shardwright.solver.folding import Folding, fold
+from shardwright.solver.least_peak import least_peak
+from shardwright.solver.problem import Ints, Mask, Problem, unique_rows
+from shardwright.solver.search import Budget, Solution, Status, relative_gap, solve
+from shardwright.units import format_bytes, format_seconds
+
+Progress = Callable[[str], None]
+
+_FOLDING_ROUNDS = 8
+_LEAST_NODES_TO_FOLD = 500  # a smaller problem is quick as it is, and keeps its full bound
+_BASELINE_BUDGET = Budget(polish_steps=1e8, steps=3e9)
+_FIRST_PLAN_STEPS = 1e10  # with no plan that fits by then, look for the least peak instead
+
+
+@dataclass(frozen=True)
+class MeshResult:
+    placement: MeshPlacement
+    estimate: Estimate
+    baselines: tuple[Baseline, ...]
+    warnings: tuple[str, ...]
+
+
+class MeshSearch:
+    """`problem` is what the solver gets: the model's, with alike layers tied if that pays."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        hardware: Hardware,
+        mesh: Mesh,
+        settings: Settings,
+        batch_dims: Mapping[int, int],
+        progress: Progress,
+    ) -> None:
+        self._progress = progress
+        progress(f"Pricing the strategies of {len(schedule.ops):,} ops")
+        self._model = model = MeshModel(schedule, hardware, mesh, settings)
+        self._roles = Roles(schedule, batch_dims)
+        self._recipes = {
+            recipe.name: baselines.restrictions(recipe, model.nodes, self._roles)
+            for recipe in baselines.recipes(mesh.axes)
+        }
+        self._folding = self._fold(model.problem)
+        self.problem = self._folding.problem
+
+    def _fold(self, problem: Problem) -> Folding:
+        """Tied nodes must look alike to the baselines too, so that each is a plan here."""
+        count = len(problem.sizes)
+        if count >= _LEAST_NODES_TO_FOLD:
+            numbers: dict[bytes, int] = {}
+            marks = np.zeros((count, len(self._recipes) + 1), np.int64)
+            for column, masks in enumerate(self._recipes.values()):
+                for node, mask in masks.items():
+                    marks[node, column] = numbers.setdefault(mask.tobytes(), len(numbers) + 1)
+            folding = fold(problem, unique_rows(marks)[1], _FOLDING_ROUNDS)
+            if len(folding.first_of_class) <= 2 * count / 3:
+                return folding
+        return Folding(problem, np.arange(count), np.arange(count))
+
+    def run(self, budget: Budget) -> MeshResult:
+        priced = [self._baseline(name) for name in self._recipes]
+        found = [pair for pair in priced if pair is not None]
+        self._progress("Searching")
+        solution = self._solve(budget, [labels for _, labels in found])
+        assert solution.labels is not None
+        labels = solution.labels[self._folding.class_of_node]
+        kinds = peak_of(self._model, self._roles, labels).bytes_by_kind
+        estimate = Estimate(
+            solution.cost, solution.bound, self._restrictions(), sum(kinds.values()), kinds
+        )
+        warnings = list(self._model.nodes.warnings)
+        if solution.interrupted:
+            warnings.append("the search was interrupted; this is the best plan that it had found")
+        placement = self._model.placement(labels)
+        return MeshResult(placement, estimate, tuple(b for b, _ in found), tuple(warnings))
+
+    def _restrictions(self) -> tuple[str, ...]:
+        tied = ("alike layers sharded alike",) * (self.problem is not self._model.problem)
+        return ("even splits", "the program's op order", *tied)
+
+    def _allowed(self, masks: dict[int, Mask]) -> Mask:
+        firsts = zip(self._folding.first_of_class.tolist(), self.problem.sizes.tolist())
+        every = [masks[node] if node in masks else np.ones(size, bool) for node, size in firsts]
+        return np.concatenate([np.ones(0, bool), *every])
+
+    def _baseline(self, name: str) -> tuple[Baseline, Ints] | None:
+        """One that cannot fit is priced with no limit."""
+        self._progress(f"Pricing {name}")
+        allowed = self._allowed(self._recipes[name])
+        solution = solve(self.problem, _BASELINE_BUDGET, allowed)
+        if solution.labels is None:
+            solution = solve(replace(self.problem, limit=math.inf), _BASELINE_BUDGET, allowed)
+        if solution.interrupted:
+            raise KeyboardInterrupt
+        if solution.labels is None:
+            return None
+        peak = int(self.problem.profile(solution.labels).max())
+        arguments = self._model.argument_shardings(solution.labels[self._folding.class_of_node])
+        fits = peak <= self.problem.limit
+        return Baseline(name, solution.cost, peak, fits, arguments), solution.labels
+
+    def _report(self, cost: float, bound: float) -> None:
+        if cost < math.inf:
+            gap = relative_gap(cost, bound)
+            self._progress(f"Searching: {format_seconds(cost)} a step, gap {gap:.2%}")
+
+    def _solve(self, budget: Budget, starts: list[Ints]) -> Solution:
+        problem = self.problem
+        budget = replace(budget, first_plan_steps=_FIRST_PLAN_STEPS)
+        solution = solve(problem, budget, starts=starts, progress=self._report)
+        if solution.labels is not None:
+            return solution
+        self._progress("Nothing fits so far: looking for the least peak")
+        unlimited = replace(problem, limit=math.inf)
+        start = starts[0] if starts else solve(unlimited, _BASELINE_BUDGET).labels
+        if start is None:
+            source = self._model.schedule.program.source
+            raise InputError(f"{source}: no plan obeys all of the pins and constraints together")
+        lean = least_peak(problem, start)
+        if lean.peak <= problem.limit:
+            return solve(problem, budget, starts=[lean.labels], progress=self._report)
+        proved = solution.status is Status.INFEASIBLE or lean.bound > problem.limit
+        bound = max(lean.bound, problem.limit + 1 if proved else 0)
+        raise self._does_not_fit(int(bound), int(lean.peak), lean.labels, proved)
+
+    def _does_not_fit(self, bound: int, peak: int, labels: Ints, proved: bool) -> DoesNotFit:
+        model, limit = self._model, int(self.problem.limit)
+        largest = peak_of(model, self._roles, labels[self._folding.class_of_node]).largest
+        verdict = "does not fit in" if proved else "got no plan, within the search's budget, for"
+        least = f"The least possible peak is {format_bytes(peak)} ({peak:,} bytes)"
+        if bound < peak:
+            least = (
+                f"The least possible peak is at least {format_bytes(bound)}, and a plan with "
+                f"{format_bytes(peak)} ({peak:,} bytes) exists"
+            )
+        lines = [
+            f"{model.schedule.program.source} {verdict} {format_bytes(limit)} a device on "
+            f"{model.hardware.name}, mesh {model.mesh}.",
+            f"{least}, given {', '.join(self._restrictions())}.",
+            "The largest tensors alive at that peak, per device:",
+            *(f"  {format_bytes(size):>11}  {name}" for name, size in largest),
+        ]
+        return DoesNotFit("\n".join(lines), limit, bound, peak, largest, proved)

@@ -1,0 +1,1 @@
+"""The run through the levels, and the `Plan` that it gives."""

@@ -1,0 +1,101 @@
+"""Opens what a user calls the model: a function, a file, `example:NAME` or `file.py:function`."""
+
+import inspect
+import os
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from shardwright.errors import InputError, suggestion
+from shardwright.examples import example
+from shardwright.frontends.jax_function import JaxFunction
+from shardwright.frontends.stablehlo_file import read_file, read_stablehlo
+from shardwright.ir.program import Program
+from shardwright.placement.mesh import Mesh
+
+
+@dataclass(frozen=True)
+class Model:
+    program: Program
+    function: JaxFunction | None = None  # with the pytrees, where the model came from Python
+    platform: str | None = None  # that the function was lowered for
+
+
+def open_model(
+    model: Any, args: Sequence[Any], donate_argnums: int | Sequence[int], mesh: Mesh, platform: str
+) -> Model:
+    if callable(model):
+        function = JaxFunction(model, args, donate_argnums, mesh)
+        return Model(function.program(platform), function, platform)
+    if args or donate_argnums != ():
+        raise InputError(
+            "example arguments and donate_argnums go with a function, not a saved model"
+        )
+    if isinstance(model, jax.stages.Lowered):
+        return Model(read_stablehlo(model.as_text(debug_info=True), "the lowered function"))
+    if isinstance(model, jax.export.Exported):
+        return Model(read_stablehlo(model.mlir_module(), model.fun_name))
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"expected a function or a StableHLO file, got {type(model).__name__}")
+    name = os.fspath(model)
+    if name.startswith("example:"):
+        opened = open_model(*example(name.removeprefix("example:")), mesh, platform)
+    elif script := re.fullmatch(r"(.*\.py)(?::(\w*))?", name):
+        opened = _open_script(script[1], script[2] or "", mesh, platform)
+    else:
+        return Model(read_file(name))
+    opened.program.source = name
+    return opened
+
+
+def _open_script(path: str, name: str, mesh: Mesh, platform: str) -> Model:
+    """Errors in the user's own code are bad input too, and are shown at their line."""
+    usage = "a function of no arguments that returns (step, args) or (step, args, donate_argnums)"
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file")
+    if not name:
+        raise InputError(f"{path}: name {usage}, as in {path}:model")
+    sys.path.insert(0, str(Path(path).resolve().parent))
+    try:
+        names = runpy.run_path(path, run_name=Path(path).stem)
+        if not callable(names.get(name)):
+            raise InputError(f"{path} has no function {name}{suggestion(name, names)}")
+        if not _takes_no_arguments(names[name]):
+            raise InputError(f"{path}:{name} must be {usage}")
+        made = names[name]()
+        if isinstance(made, jax.stages.Lowered | jax.export.Exported):
+            return open_model(made, (), (), mesh, platform)
+        if not (
+            isinstance(made, tuple)
+            and len(made) in (2, 3)
+            and callable(made[0])
+            and isinstance(made[1], tuple | list)
+        ):
+            raise InputError(f"{path}:{name} must be {usage}")
+        return open_model(made[0], made[1], made[2] if made[2:] else (), mesh, platform)
+    except InputError:
+        raise
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
+        cause = next(iter(str(error).splitlines()), "")
+        raise InputError(
+            f"{path}{f':{line}' if line else ''}: {type(error).__name__}: {cause}"
+        ) from error
+    finally:
+        sys.path.remove(str(Path(path).resolve().parent))
+
+
+def _takes_no_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,221 @@
+"""The public `Plan`, and the two ways to get one."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from shardwright.backends.jax_runtime import device_mesh
+from shardwright.backends.stablehlo import write_planned
+from shardwright.checker import check as check_record
+from shardwright.checker.dataflow import Dataflow
+from shardwright.errors import InputError
+from shardwright.files import PathLike
+from shardwright.frontends.jax_private import local_platform
+from shardwright.ir.program import CUSTOM_CALL
+from shardwright.ir.rules.custom import with_known_rules
+from shardwright.ir.schedule import Schedule
+from shardwright.pipeline import planning, running
+from shardwright.pipeline.pins import mesh_in, trees
+from shardwright.pipeline.planning import DEFAULT_TRIPS, Job, Request
+from shardwright.pipeline.trial import run_trial
+from shardwright.placement.plan_file import load_record, save_record
+from shardwright.placement.record import PlanRecord
+from shardwright.placement.sharding import Demand
+from shardwright.report.collectives import priced_collectives
+from shardwright.report.plan_summary import gap_of, plan_json, plan_text, status_of
+
+
+class Plan:
+    """A checked placement of one program on one machine. `print(plan)` shows it.
+
+    Get one from `shardwright.plan` or `shardwright.load`. Times and sizes are predictions.
+    """
+
+    def __init__(self, job: Job, record: PlanRecord, devices: Any = None) -> None:
+        self._job, self._record = job, record
+        self._devices = devices if isinstance(devices, jax.sharding.Mesh) else None
+
+    @property
+    def step_seconds(self) -> float:
+        return self._record.estimate.step_seconds
+
+    @property
+    def peak_bytes(self) -> int:
+        """On one device, arguments included."""
+        return self._record.estimate.peak_bytes
+
+    @property
+    def gap(self) -> float:
+        """(step_seconds - bound) / bound, where no plan in the searched model beats the bound."""
+        return gap_of(self._record)
+
+    @property
+    def status(self) -> str:
+        """`optimal` if the gap is zero, and else `feasible`."""
+        return status_of(self._record)
+
+    def jit(self, mesh: Any = None) -> Any:
+        """A jitted function with the step's signature, on `mesh` or on JAX's first devices."""
+        job, record = for_this_platform(self._job, self._record)
+        return running.jitted(job, record.placement, self._mesh(mesh))
+
+    def in_shardings(self, mesh: Any = None) -> Any:
+        """A NamedSharding for each array, as a tuple of pytrees like the arguments."""
+        return self._shardings(0, mesh)
+
+    def out_shardings(self, mesh: Any = None) -> Any:
+        """A NamedSharding for each array, in a pytree like the result."""
+        return self._shardings(1, mesh)
+
+    def check(self, run: bool = False) -> list[str]:
+        """The violations. `run` also compiles the plan, and runs it beside the unsharded step."""
+        violations = check_record(self._record, self._job.schedule)
+        if run and not violations:
+            trial = run_trial(*for_this_platform(self._job, self._record), self._mesh(None))
+            violations += trial.violations
+            _warn(trial.notes)
+        return [*map(str, violations)]
+
+    def save(self, path: PathLike) -> None:
+        save_record(self._record, path)
+
+    def as_stablehlo(self) -> str:
+        """The program with the plan written in, for any XLA that runs Shardy."""
+        return write_planned(self._job.schedule, self._record.placement)
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `shardwright plan --json` prints."""
+        return plan_json(self._record, self._collectives())
+
+    def __str__(self) -> str:
+        return plan_text(self._record, self._collectives())
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan of {self._record.source} on {self._record.hardware.name}: "
+            f"step_seconds={self.step_seconds:.4g}, peak_bytes={self.peak_bytes}, gap={self.gap:.2g}>"
+        )
+
+    def _collectives(self) -> Any:
+        flow = Dataflow(self._record.placement, self._job.schedule)
+        return priced_collectives(flow, self._record.hardware)
+
+    def _mesh(self, mesh: Any) -> Any:
+        return device_mesh(self._record.placement.mesh, self._devices if mesh is None else mesh)
+
+    def _shardings(self, side: int, mesh: Any) -> Any:
+        flat = running.boundary_shardings(self._job.model, self._record.placement, self._mesh(mesh))
+        return trees(self._job.model)[side].join(flat[side], blank=True)
+
+
+def for_this_platform(job: Job, record: PlanRecord) -> tuple[Job, PlanRecord]:
+    """Custom calls belong to one platform. To run elsewhere, a function is lowered again for the
+    local one, and planned again inside the same boundary.
+    """
+    function, platform = job.model.function, local_platform()
+    if (
+        not function
+        or platform == job.model.platform
+        or all(op.name != CUSTOM_CALL for op in job.schedule.ops)
+    ):
+        return job, record
+    program = with_known_rules(function.program(platform), job.settings.rules)
+    if program.fingerprint() == record.fingerprint:
+        return job, record
+    settings = replace(
+        job.settings,
+        limit_bytes=max(job.settings.limit_bytes, job.hardware.device.memory_bytes),
+        argument_pins=dict(enumerate(map(Demand, record.placement.arguments))),
+        result_pins=dict(enumerate(map(Demand, record.placement.results))),
+    )
+    model = replace(job.model, program=program, platform=platform)
+    local = replace(
+        job, model=model, schedule=Schedule(program, settings.assumed_trips), settings=settings
+    )
+    return local, planning.search(local)
+
+
+def _warn(messages: Sequence[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
+
+
+def plan(
+    step: Any,
+    /,
+    *args: Any,
+    hardware: PathLike,
+    mesh: Any = None,
+    memory: str | float | None = None,
+    margin: float | None = None,
+    donate_argnums: int | Sequence[int] = (),
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    pins: Mapping[str, Any] | None = None,
+    batch_dims: Mapping[str, int] | None = None,
+    rules: Mapping[str, str] | None = None,
+    trips: int = DEFAULT_TRIPS,
+    seconds: float | None = None,
+    check: bool = True,
+) -> Plan:
+    """Finds the fastest sharding of `step(*args)` that fits, with no weights and no accelerator.
+
+    Args:
+        step: A function written for one device. Or, with no `args`, a StableHLO file,
+            `example:NAME`, `file.py:function`, or a lowered or exported function.
+        args: Pytrees of arrays or `jax.ShapeDtypeStruct`s.
+        hardware: Such as `v5e:2x4`, `v5p-128`, `h100:32x8`, or a TOML file.
+        mesh: Such as `{"x": 2, "y": 4}`, or a JAX mesh. By default, the hardware's own shape.
+        memory: The limit for each device, such as `12GiB`. By default, the device's own.
+        margin: The fraction of it to keep free: 0.05 of the device's own, and 0 of `memory`.
+        donate_argnums: As for `jax.jit`. Donated state leaves sharded as it entered.
+        in_shardings: PartitionSpecs, as for `jax.jit`. None leaves that part to the search.
+        out_shardings: Likewise.
+        pins: PartitionSpecs by a glob over names, such as `params.layers.*.wq`.
+        batch_dims: The batch dim by glob, for the baselines. By default it is inferred.
+        rules: Which dims split together, by custom call, such as `{"flash": "b _ -> b _"}`.
+        trips: The count to assume for a loop whose count the program does not fix.
+        seconds: A deadline for the solver. Without one, the same input gives the same plan.
+        check: Whether the checker judges the plan before it is returned.
+
+    Raises:
+        InputError: The model or an option is wrong.
+        DoesNotFit: No plan stays within the memory limit.
+    """
+    request = Request(
+        hardware,
+        mesh,
+        memory,
+        margin,
+        donate_argnums,
+        in_shardings,
+        out_shardings,
+        pins or {},
+        batch_dims or {},
+        rules or {},
+        trips,
+        seconds,
+    )
+    with planning.collector_paused():
+        job = planning.prepare(step, args, request)
+        record = planning.search(job, seconds, check)
+    _warn(record.warnings)
+    return Plan(
+        job, record, mesh if mesh is not None else mesh_in(in_shardings, out_shardings, args)
+    )
+
+
+def load(
+    path: PathLike, step: Any, /, *args: Any, donate_argnums: int | Sequence[int] = ()
+) -> Plan:
+    """Opens and checks a saved plan. The model is given as it was to `plan`."""
+    record = load_record(path)
+    with planning.collector_paused():
+        job = planning.match_model(record, path, step, args, donate_argnums)
+        violations = check_record(record, job.schedule)
+    if violations:
+        raise InputError("\n".join([f"{path} is not a valid plan:", *map(str, violations[:9])]))
+    return Plan(job, record)

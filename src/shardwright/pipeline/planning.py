@@ -1,0 +1,201 @@
+"""From a model and the user's options to a checked plan record."""
+
+import gc
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardwright.checker import check
+from shardwright.errors import InputError
+from shardwright.files import PathLike
+from shardwright.hardware.catalog import find_hardware
+from shardwright.hardware.model import Hardware
+from shardwright.ir.program import BARRIER, CONTROL_FLOW, CUSTOM_CALL, RETURN, WHILE
+from shardwright.ir.rules import has_rule
+from shardwright.ir.rules.custom import example_rule, with_known_rules, with_rules
+from shardwright.ir.schedule import Schedule
+from shardwright.mesh.search import MeshSearch, Progress
+from shardwright.pipeline.models import Model, open_model
+from shardwright.pipeline.pins import mesh_in, resolve_batch_dims, resolve_pins
+from shardwright.placement.demands import MANUAL_REGION, program_mesh
+from shardwright.placement.mesh import Mesh
+from shardwright.placement.record import PlanRecord, Settings
+from shardwright.solver.search import Budget
+from shardwright.units import parse_bytes
+
+DEFAULT_MARGIN = 0.05  # of a device's own memory, for XLA's scratch space and fragmentation
+DEFAULT_TRIPS = 10
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `shardwright.plan`, as given."""
+
+    hardware: PathLike
+    mesh: Any = None
+    memory: str | float | None = None
+    margin: float | None = None
+    donate_argnums: int | Sequence[int] = ()
+    in_shardings: Any = None
+    out_shardings: Any = None
+    pins: Mapping[str, Any] = field(default_factory=dict)
+    batch_dims: Mapping[str, int] = field(default_factory=dict)
+    rules: Mapping[str, str] = field(default_factory=dict)
+    trips: int = DEFAULT_TRIPS
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request, resolved against its model."""
+
+    model: Model
+    schedule: Schedule
+    hardware: Hardware
+    mesh: Mesh
+    settings: Settings
+    batch_dims: Mapping[int, int]
+
+
+def quiet(message: str) -> None:
+    """The progress that tells nobody."""
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Planning makes millions of objects and no cycles; collecting them takes a third of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def prepare(model: Any, args: Sequence[Any], request: Request, progress: Progress = quiet) -> Job:
+    hardware = find_hardware(request.hardware)
+    given = (
+        request.mesh
+        if request.mesh is not None
+        else mesh_in(request.in_shardings, request.out_shardings, args)
+    )
+    mesh = Mesh.of_shape(hardware.mesh_shape) if given is None else _mesh(given, hardware)
+    limit = _limit(request, hardware)
+    if not isinstance(request.trips, int) or request.trips < 0:
+        raise InputError(f"trips must be a whole number from 0 up, got {request.trips!r}")
+    if request.seconds is not None and not 0 < request.seconds < math.inf:
+        raise InputError(f"seconds must be positive, got {request.seconds}")
+    progress("Reading the model")
+    opened = open_model(model, args, request.donate_argnums, mesh, hardware.platform)
+    program = with_rules(opened.program, request.rules)
+    if given is None and (own := program_mesh(program)) and own.device_count == mesh.device_count:
+        mesh = own
+    pins = resolve_pins(opened, mesh, request.in_shardings, request.out_shardings, request.pins)
+    settings = Settings(limit, request.trips, *pins, dict(request.rules))
+    batch_dims = resolve_batch_dims(program, request.batch_dims)
+    return Job(opened, Schedule(program, request.trips), hardware, mesh, settings, batch_dims)
+
+
+def _mesh(given: Any, hardware: Hardware) -> Mesh:
+    axes = getattr(given, "shape", given)
+    if not isinstance(axes, str | Mapping):
+        raise InputError(f"expected a mesh such as {{'x': 2, 'y': 4}} or a JAX mesh, got {given!r}")
+    mesh = Mesh.parse(axes) if isinstance(axes, str) else Mesh.of(axes)
+    if mesh.device_count != hardware.device_count:
+        raise InputError(
+            f"the mesh {mesh} has {mesh.device_count} devices, but {hardware.name} has {hardware.device_count}"
+        )
+    return mesh
+
+
+def _limit(request: Request, hardware: Hardware) -> int:
+    """A limit that the user names is taken at its word, unless they also name a margin."""
+    own = request.memory is None
+    margin = (DEFAULT_MARGIN if own else 0.0) if request.margin is None else request.margin
+    if not 0 <= margin < 1:
+        raise InputError(f"the margin is a fraction from 0 up to 1, such as 0.05, got {margin}")
+    size = hardware.device.memory_bytes if request.memory is None else parse_bytes(request.memory)
+    return max(1, size - int(size * margin))
+
+
+def search(
+    job: Job, seconds: float | None = None, checked: bool = True, progress: Progress = quiet
+) -> PlanRecord:
+    program = job.model.program
+    searcher = MeshSearch(
+        job.schedule, job.hardware, job.mesh, job.settings, job.batch_dims, progress
+    )
+    found = searcher.run(Budget(seconds=seconds))
+    record = PlanRecord(
+        program.fingerprint(),
+        program.source,
+        tuple((argument.name, argument.type) for argument in program.arguments),
+        job.hardware,
+        job.settings,
+        found.placement,
+        found.estimate,
+        found.baselines,
+        tuple(dict.fromkeys([*program.warnings, *_assumptions(job.schedule), *found.warnings])),
+    )
+    if checked:
+        progress("Checking the plan")
+        violations = check(record, job.schedule)
+        assert not violations, "a bug in shardwright gave an invalid plan:\n" + "\n".join(
+            map(str, violations[:9])
+        )
+    return record
+
+
+def _assumptions(schedule: Schedule) -> Iterator[str]:
+    structural = CONTROL_FLOW | {RETURN, BARRIER}
+    signatures = {op.signature for op in schedule.ops if op.name not in structural}
+    opaque = {
+        s for s in signatures if not has_rule(s) and any(t.rank for t in s.operands + s.results)
+    }
+    for op in schedule.ops:
+        if op.name == WHILE and op.trips is None:
+            yield (
+                f"{op.location}: the program does not fix this loop's trip count, so "
+                f"{schedule.assumed_trips} is assumed. Set it with trips= or --trips"
+            )
+        elif op.name == MANUAL_REGION:
+            yield f"{op.location}: this shard_map runs as written, and what is inside it is not priced"
+        elif op.signature in opaque:
+            title, example = op.signature.title, example_rule(op.signature)
+            advice = (
+                f". To say which dims split together, pass rules={{{title!r}: {example!r}}} or "
+                f"--rule '{title}={example}'"
+            )
+            yield f"{op.location}: {title} has no sharding rule, so it runs replicated{advice * (op.name == CUSTOM_CALL)}"
+
+
+def match_model(
+    record: PlanRecord,
+    path: PathLike,
+    model: Any,
+    args: Sequence[Any],
+    donate_argnums: int | Sequence[int],
+) -> Job:
+    """Opens the model that a saved plan is said to be for, and makes sure that it is."""
+    mesh, settings = record.placement.mesh, record.settings
+    opened = open_model(model, args, donate_argnums, mesh, record.hardware.platform)
+    program = with_known_rules(opened.program, settings.rules)
+    if program.fingerprint() != record.fingerprint:
+        cause = "their ops or their donated arguments differ"
+        if len(program.arguments) != len(record.arguments):
+            cause = (
+                f"it has {len(record.arguments)} arguments, and this one {len(program.arguments)}"
+            )
+        else:
+            for (name, whole), argument in reversed(list(zip(record.arguments, program.arguments))):
+                if whole != argument.type:
+                    cause = f"its {name} is {whole}, and here {argument.type}"
+        raise InputError(
+            f"{path} is a plan for another program ({record.source}) than {program.source}: {cause}"
+        )
+    return Job(
+        opened, Schedule(program, settings.assumed_trips), record.hardware, mesh, settings, {}
+    )

@@ -1,0 +1,1 @@
+"""Shows plans and hardware. It decides nothing."""
