@@ -48,7 +48,7 @@ def main() -> None:
     shardwright.plan("example:llama-tiny", hardware="v5e:2x4", memory="500KiB")  # loads the kernels
     print("| program | hardware | limit, GiB | peak, GiB | step, ms | gap | baseline / ours | s |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
-    for path in sorted(options.folder.glob(f"*{options.only}*")):
+    for path in sorted(p for p in options.folder.iterdir() if options.only in p.name):
         large = refusal(path, "h100:1").least_peak_bytes > LARGE_BYTES
         for hardware in LARGE if large else SMALL:
             least = refusal(path, hardware).found_peak_bytes

@@ -14,7 +14,7 @@ from shardwright.backends.stablehlo import LOOP_TAG
 from shardwright.errors import InputError
 from shardwright.hardware.costs import Collective
 
-_COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) .*?\{$(.*?)^\}", re.M | re.S)
+_COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) [^\n]*\{$(.*?)^\}", re.M | re.S)
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%?([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*)$", re.M)
 _ARRAY = re.compile(r"\b(pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 _CALLED = re.compile(r"(body|condition|calls|to_apply|\w+_computations?)=(\{[^}]*\}|%?[\w.-]+)")

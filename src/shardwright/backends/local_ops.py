@@ -41,7 +41,19 @@ def local_op(
             )
             mine = lookup if op.name == "stablehlo.gather" else None
     made = text.copy(op, operands, results, attributes, {}, value_types)
+    if op.name == "stablehlo.fft":
+        return [_row_major(text, made[0])]
     return [mine.keep_own(made[0], operands[1])] if mine else made
+
+
+def _row_major(text: Text, value: Value) -> Value:
+    """XLA's CPU backend lets a collective give an FFT a layout that the FFT then refuses."""
+    order = list(reversed(range(value.type.rank)))
+    layouts = f"[dense<{order}> : tensor<{len(order)}xindex>]"
+    attributes = {"operand_layouts": layouts, "result_layouts": layouts}
+    return text.op(
+        "custom_call", [value], value.type, call_target_name='"LayoutConstraint"', **attributes
+    )
 
 
 def _local_sizes(op: Signature, operands: list[Value], results: list[TensorType]) -> dict[str, str]:

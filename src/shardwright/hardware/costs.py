@@ -77,8 +77,10 @@ def collective_price(hardware: Hardware, kind: Collective, group: tuple[int, ...
     if kind is Collective.PERMUTE:
         slowest = min(span.link.bytes_per_second for span in spans)
         return Price(latency, max(_exchange(spans), 1 / slowest))
-    rounds = 2 if kind is Collective.ALL_REDUCE else 1
-    return Price(rounds * latency, rounds * _gather(spans))
+    if kind is Collective.ALL_REDUCE:  # twice round a torus, but one start-up on a switch
+        again = sum(span.latency_seconds for span in spans if span.link.kind != "switch")
+        return Price(latency + again, 2 * _gather(spans))
+    return Price(latency, _gather(spans))
 
 
 def _spans(links: Sequence[Link], group: Sequence[int]) -> list[_Span]:

@@ -17,6 +17,7 @@ WHILE = "stablehlo.while"
 BARRIER = "stablehlo.optimization_barrier"
 CONSTANT = "stablehlo.constant"
 CUSTOM_CALL = "stablehlo.custom_call"
+PLATFORM_OPS = frozenset({CUSTOM_CALL, "chlo.ragged_dot"})  # not every backend has them
 CONTROL_FLOW = frozenset({WHILE, "stablehlo.case", "stablehlo.if"})
 
 

@@ -14,7 +14,7 @@ from shardwright.checker.dataflow import Dataflow
 from shardwright.errors import InputError
 from shardwright.files import PathLike
 from shardwright.frontends.jax_private import local_platform
-from shardwright.ir.program import CUSTOM_CALL
+from shardwright.ir.program import PLATFORM_OPS
 from shardwright.ir.rules.custom import with_known_rules
 from shardwright.ir.schedule import Schedule
 from shardwright.pipeline import planning, running
@@ -112,14 +112,14 @@ class Plan:
 
 
 def for_this_platform(job: Job, record: PlanRecord) -> tuple[Job, PlanRecord]:
-    """Custom calls belong to one platform. To run elsewhere, a function is lowered again for the
+    """Some ops exist on one platform only. To run elsewhere, a function is lowered again for the
     local one, and planned again inside the same boundary.
     """
     function, platform = job.model.function, local_platform()
     if (
         not function
         or platform == job.model.platform
-        or all(op.name != CUSTOM_CALL for op in job.schedule.ops)
+        or all(op.name not in PLATFORM_OPS for op in job.schedule.ops)
     ):
         return job, record
     program = with_known_rules(function.program(platform), job.settings.rules)

@@ -1,0 +1,110 @@
+"""Any legal choice of strategies gives the unsharded values, with the collectives as priced."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import assert_same, random_plan
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax import lax
+from op_samples import SAMPLES, sample
+
+from shardwright.backends.compiled_hlo import collective_bytes, compile_and_dump
+from shardwright.ir.program import PLATFORM_OPS
+
+MACHINES = [("v5e:2x4", None), ("v5p:2x2x2", None), ("h100:8", None), ("h100:6", "x=2,y=3")]
+
+
+def assert_runs_as_priced(function, args, seed, machine):
+    found = random_plan(function, args, seed, *machine)
+    compiled, hlo = compile_and_dump(found.jit().lower(*args))
+    assert_same(compiled(*args), jax.jit(function)(*args))
+    ops = found._job.schedule.ops
+    if all(op.name not in PLATFORM_OPS for op in ops):  # else it is planned again for a CPU
+        priced = {}
+        for collective in found.as_dict()["collectives"]:
+            priced[collective["kind"]] = priced.get(collective["kind"], 0) + collective["bytes"]
+        assert dict(collective_bytes(hlo, lambda index: ops[index].trips)) == pytest.approx(
+            priced, abs=8
+        )
+
+
+@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 3))))
+@pytest.mark.parametrize("name", SAMPLES)
+def test_each_op(name, seed):
+    assert_runs_as_priced(*sample(name, seed), seed, MACHINES[seed % 3])
+
+
+def _fit(y, x):
+    """`y`'s elements, repeated or cut to the shape of `x`."""
+    return jnp.resize(y, x.shape) if y.shape != x.shape else y
+
+
+def _square(y, size):
+    return jnp.resize(y, (size, size)) / size**0.5
+
+
+def _loop(x, y):
+    w = _square(y, x.shape[-1])
+    return lax.scan(
+        lambda c, _: ((jnp.tanh(c[0] @ w), c[1] + c[0] @ w), None), (x, 0 * x), length=2
+    )[0][1]
+
+
+STEPS = [
+    lambda x, y: x + _fit(y, x),
+    lambda x, y: x * _fit(y, x),
+    lambda x, y: jnp.tanh(x),
+    lambda x, y: -x / 2,
+    lambda x, y: x @ _square(y, x.shape[-1]),
+    lambda x, y: jnp.tensordot(x, _fit(y, x), (list(range(x.ndim - 1)),) * 2) / 8,
+    lambda x, y: jnp.moveaxis(x, 0, -1),
+    lambda x, y: x.reshape(-1, x.shape[-1]),
+    lambda x, y: x.reshape(2, -1, x.shape[-1]) if x.shape[0] % 2 == 0 else x,
+    lambda x, y: x - x.sum(0, keepdims=True) / 8,
+    lambda x, y: jax.nn.softmax(x),
+    lambda x, y: jnp.concatenate([x[..., 1:], _fit(y, x)[..., :1]], -1),
+    lambda x, y: x[(jnp.arange(x.shape[0]) * 5) % x.shape[0]],
+    lambda x, y: jnp.cumsum(x, 0) / 4,
+    lambda x, y: lax.optimization_barrier(x),
+    lambda x, y: lax.cond(
+        y.ravel()[0] > 0, lambda: x @ _square(y, x.shape[-1]), lambda: jnp.sin(x)
+    ),
+    _loop,
+]
+
+
+@settings(
+    max_examples=int(__import__("os").environ.get("M", 40)),
+    deadline=None,
+    derandomize=True,
+    database=None,
+)
+@given(
+    steps=st.lists(
+        st.tuples(st.sampled_from(range(len(STEPS))), *[st.integers(0, 3)] * 2),
+        min_size=2,
+        max_size=7,
+    ),
+    shape=st.sampled_from([(8, 8), (4, 2, 8), (12, 6), (16, 4), (2, 6, 4)]),
+    machine=st.sampled_from(MACHINES),
+    differentiate=st.booleans(),
+    seed=st.integers(0, 999),
+)
+def test_random_programs(steps, shape, machine, differentiate, seed):
+    def program(x, y):
+        values = [x, y]
+        for step, first, second in steps:
+            values.append(
+                STEPS[step](*(values[-1 - back % len(values)] for back in (first, second)))
+            )
+        return values[-2:]
+
+    def gradient(x, y):
+        return jax.value_and_grad(lambda *a: sum(jnp.sin(v).sum() for v in program(*a)), (0, 1))(
+            x, y
+        )
+
+    args = list(np.random.default_rng(seed).standard_normal((2, *shape), np.float32))
+    assert_runs_as_priced(gradient if differentiate else program, args, seed, machine)
