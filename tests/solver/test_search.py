@@ -84,7 +84,7 @@ def test_bound_of_each_label_holds(seed):
     if bound < math.inf:
         bounds = bound + relaxation.excess()
         assert (bounds <= truth + 1e-9).all()
-        if not len(relaxation.core):  # elimination alone is exact
+        if not len(relaxation.messages.variables):  # elimination alone is exact
             np.testing.assert_allclose(bounds, truth)
 
 

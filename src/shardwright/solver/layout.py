@@ -96,8 +96,7 @@ class Layout:
         )
         if problem.limit < math.inf:
             spare = problem.limit - problem.add_up(self.least_usages)
-            order = np.argsort(problem.holds[:, 0], kind="stable")
-            room = table_kernels.headroom(problem.holds, order, spare, len(problem.usages))
+            room = table_kernels.headroom(problem.changes, spare, len(problem.usages))
             self.add_usages(out, np.zeros(len(room)), self.least_usages + room)
         return out
 

@@ -45,7 +45,7 @@ def least_peak(problem: Problem, start: Ints, allowed: Mask | None = None) -> Le
         if mixture.cost <= bound * (1 + _CLOSE) or not mixture.prices:
             break
         query = blend_prices(centre, mixture.prices, 0.5)
-        priced, labels = relaxation.solve(pool.usage_prices(query))
+        priced, labels = relaxation.solve(pool.usage_prices(query), precision=_CLOSE * unit / 10)
         if priced / sum(query.values()) > bound:
             bound, centre = priced / sum(query.values()), query
         if (plan := pool.add(labels)) and plan not in plans:

@@ -94,6 +94,38 @@ def sweep(
 
 
 @njit(cache=True)
+def rounds(
+    values: Floats,
+    messages: Floats,
+    earlier: Floats,
+    order: Ints,
+    first: Ints,
+    arcs: Ints,
+    sizes: Ints,
+    starts: Ints,
+    count: int,
+    momentum: float,
+    beliefs: Floats,
+) -> float:
+    """Passes forward and back, each time from messages pushed on past their `earlier` values."""
+    bound, before = -np.inf, -np.inf
+    for _ in range(count):
+        for k in range(len(messages)):
+            now = messages[k]
+            if bound >= before and now < np.inf and earlier[k] < np.inf:
+                messages[k] += momentum * (now - earlier[k])
+            earlier[k] = now
+        sweep(values, messages, order, first, arcs, sizes, starts, 1, beliefs)
+        before, bound = (
+            bound,
+            sweep(values, messages, order, first, arcs, sizes, starts, -1, beliefs),
+        )
+        if bound == np.inf:
+            break
+    return bound
+
+
+@njit(cache=True)
 def decode(
     values: Floats,
     messages: Floats,

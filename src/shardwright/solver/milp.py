@@ -44,6 +44,11 @@ def solve_milp(
     model.setOptionValue("mip_rel_gap", gap)
     if most_nodes is not None:
         model.setOptionValue("mip_max_nodes", most_nodes)
+        # Sub-MIPs and strong branching take seconds, and no limit on nodes holds them.
+        for option in ("rins", "rens", "root_reduced_cost", "feasibility_jump"):
+            model.setOptionValue(f"mip_heuristic_run_{option}", False)
+        model.setOptionValue("mip_allow_restart", False)
+        model.setOptionValue("mip_pscost_minreliable", 0)
     slack = dict.fromkeys(points, 0.0)
     new, bound = list(slack), -math.inf
     for _ in range(_MOST_ROWS):

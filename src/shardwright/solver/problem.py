@@ -49,6 +49,14 @@ class Problem:
     def point_count(self) -> int:
         return int(self.holds[:, 2].max(initial=1))
 
+    @cached_property
+    def changes(self) -> Ints:
+        """Sorted rows (usage, point, +1 or -1), for where each hold starts and stops."""
+        usage, start, stop = self.holds.T
+        signs = np.repeat([1, -1], len(usage))
+        rows = np.column_stack((np.tile(usage, 2), np.concatenate((start, stop)), signs))
+        return rows[np.lexsort(rows.T[::-1])]
+
     def table(self, read: Ints) -> Floats:
         """A read's table, with one column if it has one node."""
         node, other, table = read

@@ -18,13 +18,17 @@ import numpy as np
 from shardwright.solver import branching
 from shardwright.solver.fusion import recombination
 from shardwright.solver.layout import Layout
+from shardwright.solver.messages import SavedMessages
 from shardwright.solver.milp import solve_milp
-from shardwright.solver.pool import Candidate, Mixture, Pool, Prices, blend_prices, mix
+from shardwright.solver.pool import Candidate, Mixture, Pool, Prices
+from shardwright.solver.pricing import Pricing
 from shardwright.solver.problem import ALONE, Floats, Ints, Mask, Problem
 from shardwright.solver.relaxation import Relaxation
 
 _EXACT = 1e-9  # a relative gap that is only rounding
 _PRICE_ROUNDS = 60
+_PRECISION = 0.02
+_STEPS_A_BLEND = 2e6
 _FUSED_PLANS = 6
 _MOST_FUSED_ENTRIES = 6000
 
@@ -66,6 +70,7 @@ class _Branch:
     allowed: Mask
     bound: float
     prices: Prices = field(default_factory=dict)
+    messages: SavedMessages | None = None
 
 
 def relative_gap(cost: float, bound: float) -> float:
@@ -165,60 +170,38 @@ class _Search:
         """Raises the branch's bound as far as prices go. Gives what is left of it to explore."""
         problem, pool = self._problem, self.pool
         label_bounds = np.where(branch.allowed, branch.bound, np.inf)
-        plans, relaxation, mixture = pool.within(branch.allowed), None, None
-        query, centre, cap, exact_query = branch.prices, -math.inf, 0.0, not branch.prices
-        for lap in range(_PRICE_ROUNDS):
-            allowed = label_bounds < self._cutoff()
-            if not self._is_complete(allowed):
-                return []
-            if relaxation is None or allowed.sum() < 0.8 * len(relaxation.kept):
-                relaxation = Relaxation(problem, allowed)
-            refund = problem.limit * sum(query.values()) if query else 0.0
-            priced, labels = relaxation.solve(pool.usage_prices(query), self._cutoff() + refund)
-            bound, plan = priced - refund, pool.add(labels)
+        plans = pool.within(branch.allowed)
+        pricing = Pricing(plans, branch.prices, self._points, problem.limit, self._ceiling)
+        relaxation, pruned_at = Relaxation(problem, branch.allowed, branch.messages), math.inf
+        for _ in range(_PRICE_ROUNDS):
+            prices, refund = pool.usage_prices(pricing.query), pricing.refund
+            priced, labels = relaxation.solve(
+                prices, self._cutoff() + refund, self._precision(branch)
+            )
+            bound = priced - refund
             branch.bound = max(branch.bound, bound)
-            if bound > centre and bound < self._cutoff():
-                centre, branch.prices = bound, query
-                kept = relaxation.kept
+            pricing.record(bound, pool.add(labels) if bound < self._cutoff() else None)
+            if 0 < (room := self._cutoff() - bound) < 0.6 * pruned_at:
+                kept, pruned_at = relaxation.kept, room
                 label_bounds[kept] = np.maximum(label_bounds[kept], bound + relaxation.excess())
-            self._steps += relaxation.work
-            relaxation.work = 0
-            if branch.bound >= self._cutoff():
+            self._steps += relaxation.take_work() + _STEPS_A_BLEND
+            allowed = label_bounds < self._cutoff()
+            if branch.bound >= self._cutoff() or not self._is_complete(allowed):
                 return []
             if self._finished():
                 return [branch]
-            if plan and plan not in plans:
-                plans.append(plan)
-            if not plans:
+            if not pricing.advance(branch.bound, pool.best_cost):
                 break
-            cap = cap or 2 * max(refund, min(p.cost for p in plans)) or self._ceiling
-            before, mixture = mixture, self._mix(plans, cap)
-            if mixture.overflows and lap < _PRICE_ROUNDS - 1:
-                cap = min(4 * cap, 1e6 * self._ceiling)
-                query, exact_query = mixture.prices, True
-                continue
-            # Prices can win back at most this much, so they matter only while it is a fair share.
-            if mixture.cost - branch.bound <= 0.1 * (
-                min(pool.best_cost, 1.02 * mixture.cost) - branch.bound
-            ):
-                break
-            stalled = before is not None and mixture.cost >= before.cost * (1 - 1e-7)
-            if stalled and exact_query and not before.overflows:
-                break
-            exact_query = stalled or not mixture.prices or not branch.prices
-            query = blend_prices(branch.prices, mixture.prices, 1.0 if exact_query else 0.5)
-        self._fuse(plans, mixture)
-        assert relaxation is not None
-        return self._split(branch, label_bounds, relaxation, labels, mixture)
+            if allowed.sum() < 0.8 * len(relaxation.kept):
+                relaxation = Relaxation(problem, allowed, relaxation.messages.save())
+        branch.prices = pricing.best
+        self._fuse(plans, pricing.mixture)
+        return self._split(branch, label_bounds, relaxation, labels, pricing.mixture)
 
-    def _mix(self, plans: list[Candidate], cap: float) -> Mixture:
-        limit = self._problem.limit
-        cheapest = min(plans, key=lambda plan: plan.cost)
-        if cheapest.peak <= limit:
-            return Mixture(cheapest.cost, {}, [(1.0, cheapest)], overflows=False)
-        self._steps += 2e6
-        costs = np.array([plan.cost for plan in plans])
-        return mix(costs, plans, self._points, limit, max(limit, 1.0), cap)
+    def _precision(self, branch: _Branch) -> float:
+        """A small share of the gap, which is taken to be at most a few percent."""
+        scale = abs(branch.bound) or min(self.pool.best_cost, self._ceiling)
+        return _PRECISION * min(self._cutoff() - branch.bound, 0.03 * scale)
 
     def _fuse(self, plans: list[Candidate], mixture: Mixture | None) -> None:
         """Recombines the best plan with those of the blend and the latest, in a third of the time."""
@@ -234,8 +217,9 @@ class _Search:
                 chosen.pop()
                 continue
             result = solve_milp(layout, best.cost, 1e-4, mixture.prices, most_nodes=50)
-            self._fusion_steps += 1e7 + 5e4 * layout.length
-            self._steps += 1e7 + 5e4 * layout.length
+            steps = 1e7 + 5e4 * layout.length  # about what HiGHS takes, in the same units
+            self._fusion_steps += steps
+            self._steps += steps
             if result.labels is not None:
                 self.pool.add(result.labels)
 
@@ -264,16 +248,16 @@ class _Search:
                 split = branching.on_memory(problem, allowed, one, two, prices)
         if split is None:
             importance = self._importance(labels)
-            importance[relaxation.core] *= 1e3 * relaxation.degrees
+            importance[relaxation.messages.variables] *= 1e3 * relaxation.messages.degrees
             split = branching.on_doubt(problem, label_bounds, importance, labels)
         node, side = split
         place = slice(problem.label_starts[node], problem.label_starts[node + 1])
-        children = []
+        children, saved = [], relaxation.messages.save()
         for half in (~side, side):
             narrowed = allowed.copy()
             narrowed[place] &= half
             bound = max(branch.bound, float(label_bounds[place][half].min()))
-            children.append(_Branch(narrowed, bound, branch.prices))
+            children.append(_Branch(narrowed, bound, branch.prices, saved))
         return children
 
     def _importance(self, labels: Ints) -> Floats:

@@ -59,23 +59,28 @@ def extremes(routes: Ints, entries: Floats, labels: Ints) -> tuple[Floats, Float
 
 
 @njit(cache=True)
-def headroom(holds: Ints, order: Ints, spare: Floats, usage_count: int) -> Floats:
+def headroom(changes: Ints, spare: Floats, usage_count: int) -> Floats:
     """How far each usage can exceed its least before it alone uses up `spare` at some point.
 
-    `order` sorts the holds by usage. A usage that is held k times at once has a kth of the room.
+    `changes` has sorted rows (usage, point, +1 or -1). What is held k times has a kth of the room.
     """
-    room, counts = np.full(usage_count, np.inf), np.zeros(len(spare))
-    first = 0
-    while first < len(order):
-        usage, stop = holds[order[first], 0], first
-        while stop < len(order) and holds[order[stop], 0] == usage:
-            for point in range(holds[order[stop], 1], holds[order[stop], 2]):
-                counts[point] += 1
-            stop += 1
-        for h in range(first, stop):
-            for point in range(holds[order[h], 1], holds[order[h], 2]):
-                if counts[point]:
-                    room[usage] = min(room[usage], spare[point] / counts[point])
-                    counts[point] = 0
-        first = stop
+    levels = 1
+    while 2**levels <= len(spare):
+        levels += 1
+    least = np.empty((levels, len(spare)))  # of the 2**level entries from each point on
+    for level in range(levels):
+        half = 2**level // 2
+        for point in range(len(spare) - 2**level + 1):
+            pair = min(least[level - 1, point], least[level - 1, point + half]) if level else 0.0
+            least[level, point] = pair if level else spare[point]
+    room, count = np.full(usage_count, np.inf), 0
+    for c in range(len(changes) - 1):
+        usage, start, stop = changes[c, 0], changes[c, 1], changes[c + 1, 1]
+        count += changes[c, 2]
+        if count > 0 and start < stop:
+            level = 0
+            while 2 ** (level + 1) <= stop - start:
+                level += 1
+            tightest = min(least[level, start], least[level, stop - 2**level])
+            room[usage] = min(room[usage], tightest / count)
     return room
