@@ -30,7 +30,7 @@ def assert_runs_as_priced(function, args, seed, machine):
         )
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 3))))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", SAMPLES)
 def test_each_op(name, seed):
     assert_runs_as_priced(*sample(name, seed), seed, MACHINES[seed % 3])
@@ -76,7 +76,7 @@ STEPS = [
 
 
 @settings(
-    max_examples=int(__import__("os").environ.get("M", 40)),
+    max_examples=40,
     deadline=None,
     derandomize=True,
     database=None,

@@ -12,10 +12,10 @@ from shardwright.solver.layout import Layout
 from shardwright.solver.least_peak import least_peak
 from shardwright.solver.milp import solve_milp
 from shardwright.solver.problem import ALONE, ProblemBuilder
-from shardwright.solver.relaxation import Relaxation
+from shardwright.solver.relaxation import Backoff, Relaxation
 from shardwright.solver.search import Budget, Status, solve
 
-EXACT = Budget(gap=0)
+EXACT = Budget(gap=0, settle_steps=6e6)  # so that both the quick passes and the shortlists run
 
 
 class RandomProblem:
@@ -76,13 +76,15 @@ def test_bound_of_each_label_holds(seed):
     random = RandomProblem(seed, nodes=7, most_labels=4, edges=6 + seed % 20, forbidden=0.03)
     problem = random.builder.build()
     relaxation = Relaxation(problem, np.ones(problem.label_starts[-1], bool))
-    bound, _ = relaxation.solve(np.zeros(len(problem.usages)))
+    bound, _ = relaxation.solve(
+        np.zeros(len(problem.usages)), backoff=Backoff() if seed % 2 else None
+    )
     truth = np.full(problem.label_starts[-1], math.inf)
     for labels, (cost, _) in random.every_plan().items():
         np.minimum.at(truth, problem.label_starts[:-1] + labels, cost)
     assert bound <= truth.min() + 1e-9
     if bound < math.inf:
-        bounds = bound + relaxation.excess()
+        bounds = relaxation.label_bounds()
         assert (bounds <= truth + 1e-9).all()
         if not len(relaxation.messages.variables):  # elimination alone is exact
             np.testing.assert_allclose(bounds, truth)

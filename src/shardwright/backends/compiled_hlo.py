@@ -24,7 +24,7 @@ def compile_and_dump(lowered: Any) -> tuple[Any, str]:
     """The executable, and the HLO right after partitioning, before a CPU widens any bf16."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"xla_dump_to": folder, "xla_dump_hlo_pass_re": "spmd-partitioning"}
-        cached = jax.config.jax_enable_compilation_cache
+        cached = jax.config.values["jax_enable_compilation_cache"]
         jax.config.update("jax_enable_compilation_cache", False)
         try:
             compiled = lowered.compile(options)

@@ -110,7 +110,8 @@ class Dataflow:
                 number = self.reads.get((index, position))
                 given = self.made[value] if number is None else reshards[number].hops[-1].result
                 if given != wanted:
-                    message = f"{op.signature.title} takes operand {position} as {wanted}, but gets {given}"
+                    takes = f"{op.signature.title} takes operand {position} as {wanted}"
+                    message = f"{takes}, but gets {given}"
                     yield Violation(Kind.DATAFLOW, str(op.location), message)
         for reshard in reshards:
             in_time = all(self._precedes(reshard, index) for index, _ in reshard.readers)

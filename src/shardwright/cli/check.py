@@ -83,6 +83,7 @@ def _trial_lines(trial: "Trial") -> list[str]:
     )
     if trial.worst_error is not None:
         lines.append(
-            f"Results differ from the unsharded program's by {trial.worst_error:.1e} at most, relatively."
+            f"Results differ from the unsharded program's by {trial.worst_error:.1e} at most, "
+            "relatively."
         )
     return lines

@@ -1,7 +1,8 @@
-"""Traces a JAX function on abstract arguments, and lowers it for a platform that need not be here."""
+"""Traces a JAX function on abstract arguments, and lowers it for any platform."""
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -122,14 +123,25 @@ class JaxFunction:
         self.given_shardings = [
             leaf.sharding if isinstance(leaf, jax.ShapeDtypeStruct) else None for leaf in leaves
         ]
-        self._mesh = jax.sharding.AbstractMesh(mesh.sizes, mesh.names)
-        with jax.sharding.use_abstract_mesh(self._mesh):
-            self.donate_argnums = self._donated(donate_argnums, len(args))
-            flags = tuple(i in self.donate_argnums for i in range(len(args)))
-            self.donated: list[bool] = self.inputs.spread(flags, "donate_argnums")
-            self._traced = jax.jit(self._flat_step, keep_unused=True).trace(*self.arguments)
+        self._context: Callable[[], AbstractContextManager[Any]] = lambda: (
+            jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh(mesh.sizes, mesh.names))
+        )
+        try:
+            self._trace(donate_argnums, len(args))
+        except ValueError as error:
+            if "mesh" not in str(error).lower():
+                raise
+            self._context = nullcontext  # the step names a mesh of its own, which JAX wants alone
+            self._trace(donate_argnums, len(args))
         self.results = jax.tree.leaves(self._traced.out_info)
         self.callbacks: Sequence[Any] = ()
+
+    def _trace(self, donate_argnums: int | Sequence[int], count: int) -> None:
+        with self._context():
+            self.donate_argnums = self._donated(donate_argnums, count)
+            flags = tuple(i in self.donate_argnums for i in range(count))
+            self.donated: list[bool] = self.inputs.spread(flags, "donate_argnums")
+            self._traced = jax.jit(self._flat_step, keep_unused=True).trace(*self.arguments)
 
     def _flat_step(self, *arrays: Any) -> list[Any]:
         self.outputs, leaves = Tree.split(self.step(*self.inputs.join(arrays)))
@@ -153,7 +165,7 @@ class JaxFunction:
 
     def program(self, platform: str) -> Program:
         """Where JAX cannot lower for `platform` from here, as with callbacks, the local one."""
-        with jax.sharding.use_abstract_mesh(self._mesh):
+        with self._context():
             try:
                 lowered = self._traced.lower(lowering_platforms=(platform,))
             except (NotImplementedError, RuntimeError, ValueError):

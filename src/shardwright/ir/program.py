@@ -20,6 +20,11 @@ CUSTOM_CALL = "stablehlo.custom_call"
 PLATFORM_OPS = frozenset({CUSTOM_CALL, "chlo.ragged_dot"})  # not every backend has them
 CONTROL_FLOW = frozenset({WHILE, "stablehlo.case", "stablehlo.if"})
 
+_DEFAULT = re.compile(
+    r'.*=(false|""|\[\]|array<i1: false(, false)*>|\[(#stablehlo<precision DEFAULT>(, )?)+\])'
+    r"|(window_strides|\w+_dilations?)=array<i64: 1(, 1)*>|padding=dense<0> .*"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Signature:
@@ -131,10 +136,15 @@ class Program:
         for op in self.body.walk():
             s = op.signature
             if s not in texts:
-                text = repr((s.name, s.attributes, [*map(str, s.results)], len(op.regions)))
+                text = repr((s.name, _telling(s), [*map(str, s.results)], len(op.regions)))
                 texts[s] = hashlib.sha256(text.encode()).digest()
             digest.update(texts[s] + repr(op.operands).encode())
         return digest.hexdigest()
+
+
+def _telling(op: Signature) -> list[tuple[str, str]]:
+    """The attributes that are not at their default, which some ways of saving leave out."""
+    return [pair for pair in op.attributes.items() if not _DEFAULT.fullmatch("=".join(pair))]
 
 
 def path_name(text: str) -> str:

@@ -1,14 +1,15 @@
 """Compiled shortest paths that never pass through a piece larger than both ends."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from shardwright.compiling import compiled
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 
-@njit(cache=True)
+@compiled
 def _relax(
     first: Ints, heads: Ints, seconds: Floats, share: Floats, cap: float, best: Floats, count: int
 ) -> None:
@@ -32,7 +33,7 @@ def _relax(
                         stale[heads[edge]] = again = True
 
 
-@njit(cache=True)
+@compiled
 def distances(
     first: Ints, heads: Ints, seconds: Floats, share: Floats, ends: Ints, out: Floats
 ) -> None:
@@ -54,7 +55,7 @@ def distances(
         done = count
 
 
-@njit(cache=True)
+@compiled
 def arrivals(
     first: Ints, heads: Ints, seconds: Floats, share: Floats, source: int, cap: float
 ) -> Ints:

@@ -95,8 +95,8 @@ class Plan:
 
     def __repr__(self) -> str:
         return (
-            f"<Plan of {self._record.source} on {self._record.hardware.name}: "
-            f"step_seconds={self.step_seconds:.4g}, peak_bytes={self.peak_bytes}, gap={self.gap:.2g}>"
+            f"<Plan of {self._record.source} on {self._record.hardware.name}: gap={self.gap:.2g}, "
+            f"step_seconds={self.step_seconds:.4g}, peak_bytes={self.peak_bytes}>"
         )
 
     def _collectives(self) -> Any:

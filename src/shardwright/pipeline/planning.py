@@ -65,7 +65,7 @@ def quiet(message: str) -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Planning makes millions of objects and no cycles; collecting them takes a third of its time."""
+    """Planning makes millions of objects that stay alive, which the collector scans in vain."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -106,7 +106,8 @@ def _mesh(given: Any, hardware: Hardware) -> Mesh:
     mesh = Mesh.parse(axes) if isinstance(axes, str) else Mesh.of(axes)
     if mesh.device_count != hardware.device_count:
         raise InputError(
-            f"the mesh {mesh} has {mesh.device_count} devices, but {hardware.name} has {hardware.device_count}"
+            f"the mesh {mesh} has {mesh.device_count} devices, "
+            f"but {hardware.name} has {hardware.device_count}"
         )
     return mesh
 
@@ -162,14 +163,15 @@ def _assumptions(schedule: Schedule) -> Iterator[str]:
                 f"{schedule.assumed_trips} is assumed. Set it with trips= or --trips"
             )
         elif op.name == MANUAL_REGION:
-            yield f"{op.location}: this shard_map runs as written, and what is inside it is not priced"
+            yield f"{op.location}: this shard_map runs as written, and its inside is not priced"
         elif op.signature in opaque:
             title, example = op.signature.title, example_rule(op.signature)
             advice = (
                 f". To say which dims split together, pass rules={{{title!r}: {example!r}}} or "
                 f"--rule '{title}={example}'"
             )
-            yield f"{op.location}: {title} has no sharding rule, so it runs replicated{advice * (op.name == CUSTOM_CALL)}"
+            fact = f"{op.location}: {title} has no sharding rule, so it runs replicated"
+            yield fact + advice if op.name == CUSTOM_CALL else fact
 
 
 def match_model(

@@ -101,7 +101,7 @@ def jitted(job: Job, placement: MeshPlacement, devices: Any) -> Any:
 
 
 class _FilteredJit:
-    """For pytrees with leaves that `jax.jit` refuses, such as the functions in an Equinox module."""
+    """For pytrees with leaves that `jax.jit` refuses, such as an Equinox module's functions."""
 
     def __init__(self, flat: Any, inputs: Tree, outputs: Tree) -> None:
         self._flat, self._inputs, self._outputs = flat, inputs, outputs

@@ -25,7 +25,9 @@ def sample_inputs(schedule: Schedule, arrays: Sequence[Any]) -> list[Any]:
         if jnp.issubdtype(dtype, jax.dtypes.prng_key):
             data = schedule.program.arguments[index].type.shape
             samples.append(
-                jax.random.wrap_key_data(rng.integers(0, 2**32, data, np.uint32), dtype=dtype)
+                jax.random.wrap_key_data(
+                    jnp.asarray(rng.integers(0, 2**32, data, np.uint32)), dtype=dtype
+                )
             )
             continue
         if dtype == np.bool_:

@@ -58,7 +58,8 @@ def run_trial(job: Job, record: PlanRecord, devices: Any) -> Trial:
     need, room = _HOST_COPIES * record.estimate.peak_bytes * devices.size, _memory_here(devices)
     if need > room:
         notes.append(
-            f"the values were not compared: that takes about {format_bytes(need)}, and this machine has {format_bytes(room)}"
+            f"the values were not compared: that takes about {format_bytes(need)}, "
+            f"and this machine has {format_bytes(room)}"
         )
         return Trial(priced, actual, None, tuple(notes), tuple(violations))
     inputs = sample_inputs(schedule, arrays)

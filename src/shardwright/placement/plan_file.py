@@ -136,7 +136,7 @@ def load_record(path: PathLike) -> PlanRecord:
         raise InputError(f"{path}: not a plan file: it has no format. Write one with `plan -o`")
     if data["format"] != FORMAT:
         raise InputError(
-            f"{path}: its format is {data['format']!r}, and this shardwright reads format {FORMAT}. "
+            f"{path}: its format is {data['format']!r}, and this shardwright reads {FORMAT}. "
             "A newer release may read it"
         )
     try:

@@ -43,11 +43,12 @@ def hardware_text(family: Family, hardware: Hardware | None) -> str:
         rows.append(
             (
                 "devices",
-                f"{hardware.device_count}, by default as the mesh {Mesh.of_shape(hardware.mesh_shape)}",
+                f"{hardware.device_count}, by default as {Mesh.of_shape(hardware.mesh_shape)}",
             )
         )
         for link in (link for link in hardware.links if link.size > 1):
-            wait = f"{format_seconds(link.latency_seconds)} a {'collective' if link.kind == 'switch' else 'hop'}"
+            unit = "collective" if link.kind == "switch" else "hop"
+            wait = f"{format_seconds(link.latency_seconds)} a {unit}"
             rows.append(
                 (
                     f"{link.kind} of {link.size}",

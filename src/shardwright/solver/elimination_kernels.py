@@ -6,14 +6,15 @@ the step keeps what it added to block ab, or to a's vector if there is no b.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from shardwright.compiling import compiled
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 
-@njit(cache=True)
+@compiled
 def _load(values: Floats, block: int, row: int, column: int, sizes: Ints) -> Floats:
     """A block as a matrix [row's options, column's options]; zeros for a missing variable."""
     n, m = (sizes[row] if row >= 0 else 1), (sizes[column] if column >= 0 else 1)
@@ -26,7 +27,7 @@ def _load(values: Floats, block: int, row: int, column: int, sizes: Ints) -> Flo
     return out
 
 
-@njit(cache=True)
+@compiled
 def _add(values: Floats, block: int, matrix: Floats, transposed: bool) -> None:
     n, m = matrix.shape
     down, across = (1, n) if transposed else (m, 1)
@@ -35,7 +36,7 @@ def _add(values: Floats, block: int, matrix: Floats, transposed: bool) -> None:
             values[block + i * down + j * across] += matrix[i, j]
 
 
-@njit(cache=True)
+@compiled
 def _min_plus(left: Floats, right: Floats) -> Floats:
     out = np.empty((left.shape[0], right.shape[1]))
     for i in range(left.shape[0]):
@@ -51,7 +52,7 @@ def _min_plus(left: Floats, right: Floats) -> Floats:
     return out
 
 
-@njit(cache=True)
+@compiled
 def eliminate(values: Floats, steps: Ints, sizes: Ints, starts: Ints, saved: Floats) -> float:
     """Folds each variable into its neighbours, and gives the cost of those that have none."""
     constant = 0.0
@@ -72,7 +73,7 @@ def eliminate(values: Floats, steps: Ints, sizes: Ints, starts: Ints, saved: Flo
     return constant
 
 
-@njit(cache=True)
+@compiled
 def substitute(values: Floats, steps: Ints, sizes: Ints, starts: Ints, options: Ints) -> None:
     """Gives each eliminated variable its best option, given those of the rest."""
     for s in range(len(steps) - 1, -1, -1):
@@ -90,7 +91,7 @@ def substitute(values: Floats, steps: Ints, sizes: Ints, starts: Ints, options: 
                 best, options[v] = cost, k
 
 
-@njit(cache=True)
+@compiled
 def spread_excess(
     values: Floats, steps: Ints, sizes: Ints, starts: Ints, saved: Floats, excess: Floats
 ) -> None:

@@ -67,7 +67,7 @@ def _tie(problem: Problem, classes: Ints, firsts: Ints) -> Problem:
         problem,
         sizes=problem.sizes[firsts],
         terms=terms,
-        weights=np.bincount(term_places, problem.weights, len(terms)),
+        weights=np.bincount(term_places, problem.weights, len(terms)).astype(np.float64),
         usages=usages,
         holds=np.column_stack((usage_places[problem.holds[:, 0]], problem.holds[:, 1:])),
     )

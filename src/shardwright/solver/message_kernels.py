@@ -6,17 +6,15 @@ valid bound, so they are kept from one set of prices to the next.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from shardwright.compiling import compiled, compiled_with_vector_minimum
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-# Infinities are meaningful here. These flags only let a minimum be vectorised.
-_REORDER = {"nnan", "nsz", "reassoc"}
 
-
-@njit(cache=True, fastmath=_REORDER)
+@compiled_with_vector_minimum
 def _send(table: Floats, shifted: Floats, message: Floats, by_rows: bool) -> float:
     """message[j] = min over i of shifted[i] + table[i, j], less its minimum, which is returned."""
     n, m = len(shifted), len(message)
@@ -45,7 +43,7 @@ def _send(table: Floats, shifted: Floats, message: Floats, by_rows: bool) -> flo
     return least
 
 
-@njit(cache=True)
+@compiled
 def sweep(
     values: Floats,
     messages: Floats,
@@ -93,7 +91,7 @@ def sweep(
     return bound
 
 
-@njit(cache=True)
+@compiled
 def rounds(
     values: Floats,
     messages: Floats,
@@ -125,7 +123,7 @@ def rounds(
     return bound
 
 
-@njit(cache=True)
+@compiled
 def decode(
     values: Floats,
     messages: Floats,
@@ -167,7 +165,7 @@ def decode(
     return total
 
 
-@njit(cache=True)
+@compiled
 def pair_excess(
     order: Ints, first: Ints, arcs: Ints, sizes: Ints, starts: Ints, out: Floats
 ) -> None:

@@ -2,13 +2,15 @@
 
 import heapq
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from shardwright.solver import message_kernels
 from shardwright.solver.layout import Layout
-from shardwright.solver.problem import Floats, Ints, offsets
+from shardwright.solver.problem import Floats, Ints, Mask, offsets
+from shardwright.solver.shortlist import Factor, Shortlists
 
 Neighbours = list[dict[int, int]]  # for each variable, its neighbours and the blocks between
 
@@ -18,6 +20,9 @@ _MOMENTUM = 0.85
 _ROUNDS_A_LOOK = 4
 _MOST_LOOKS = 16
 _ROUNDS_A_FIX = 3
+_ROUNDS_A_TRIAL = 8
+_TRIAL_SPLITS = 8
+_SHORTLIST_ROUNDS = 5  # the size of the shortlists' tables, in rounds of messages
 
 
 class SavedMessages(NamedTuple):
@@ -133,8 +138,92 @@ class Messages:
                 best, options[:] = cost, trial
         values[: starts[-1]] = vectors
 
+    def exactly(self, values: Floats, shortlists: Shortlists, options: Ints) -> tuple[float, float]:
+        """Improves `options` over shortlists. Gives a lower bound, and the new options' cost."""
+        starts, beliefs = self._layout.starts, self._beliefs
+        lengths = shortlists.lengths(beliefs, _SHORTLIST_ROUNDS * self._round_work)
+        ranked, lists = {}, {}
+        for v in self.variables.tolist():
+            own = beliefs[starts[v] : starts[v + 1]]
+            ranked[v] = order = np.argsort(own, kind="stable")[: max(np.isfinite(own).sum(), 1)]
+            lists[v] = np.append(options[v], order[order != options[v]])[: lengths[v]]
+        cost, chosen = shortlists.solve(self._factors(values, lists, np.zeros(len(self._messages))))
+        for v, place in chosen.items():
+            options[v] = lists[v][place]
+        messages = np.where(np.isfinite(self._messages), self._messages, 0.0)
+
+        def merged() -> Iterator[Factor]:
+            for variables, table in self._factors(values, ranked, messages):
+                for dim, v in enumerate(variables):
+                    table = np.minimum.reduceat(table, np.arange(lengths[v]), dim)
+                yield variables, table
+
+        self.work += 4 * self._round_work
+        return shortlists.solve(merged())[0], cost
+
+    def _factors(
+        self, values: Floats, lists: dict[int, Ints], messages: Floats
+    ) -> Iterator[Factor]:
+        """The costs of the listed options, moved about by `messages` so that their sum is the same.
+
+        Each pair also gets a share of both ends' beliefs. At convergence no table then dips below
+        its value for the best options, so that merging the rest loses little.
+        """
+        _, first, arcs, sizes, starts = self._graph
+        shifts: dict[tuple[int, int], Floats] = {}
+        for place, v in enumerate(self.variables.tolist()):
+            own, mine = lists[v], arcs[first[place] : first[place + 1]]
+            incoming = messages[mine[:, 3, None] + own]
+            belief = values[starts[v] + own] + incoming.sum(axis=0)
+            ahead = int((mine[:, 1] > place).sum())
+            share = np.where(belief < np.inf, belief, 0) / 2 / max(ahead, len(mine) - ahead)
+            yield (v,), belief - len(mine) * share
+            for (u, before, block, _, _), shift in zip(mine.tolist(), share - incoming):
+                shifts[v, u] = shift
+                if before < place:
+                    a, b = min(u, v), max(u, v)
+                    table = values[block + lists[a][:, None] * sizes[b] + lists[b]]
+                    yield (a, b), table + shifts[a, b][:, None] + shifts[b, a]
+
+    def best_split(
+        self, values: Floats, tie: float, favourites: list[int]
+    ) -> tuple[int, Mask, float] | None:
+        """A variable, one side of its options, and by how much both sides raise the bound.
+
+        The bound is loose where it blends options that no single plan can. So the trial splits
+        are of variables torn between a few options, far ahead of the rest, and of `favourites`.
+        """
+        starts, base = (
+            self._layout.starts,
+            self._rounds(values, self._messages, self._messages.copy(), 1),
+        )
+        beliefs, leads = self._beliefs.copy(), {}
+        for v in self.variables.tolist():
+            ranked = np.sort(beliefs[starts[v] : starts[v + 1]])
+            if len(ranked) > 1 and ranked[1] <= tie:
+                tied = int(np.searchsorted(ranked, tie, side="right"))
+                leads[v] = min(ranked[min(tied, len(ranked) - 1)], 1e3 * tie) / tied**2
+        fresh = sorted(leads, key=lambda v: -leads[v])[: 3 * _TRIAL_SPLITS : 3]
+        best = None
+        for v in dict.fromkeys([*[v for v in favourites if v in leads][:3], *fresh]):
+            own = values[starts[v] : starts[v + 1]]
+            kept, gains = own.copy(), []
+            side = np.arange(len(own)) == beliefs[starts[v] : starts[v + 1]].argmin()
+            for barred in (side, ~side):
+                own[barred] = np.inf
+                messages = self._messages.copy()
+                gains.append(
+                    self._rounds(values, messages, messages.copy(), _ROUNDS_A_TRIAL) - base
+                )
+                own[:] = kept
+                if best and gains[-1] <= best[2]:
+                    break
+            else:
+                best = (v, side, min(gains))
+        return best
+
     def excess(self, values: Floats, out: Floats) -> bool:
-        """Fills in the least by which each option and pair exceeds the last bound, if any plan is left."""
+        """Fills in how far each option and pair must exceed the last bound, if a plan is left."""
         self.work += self._round_work
         possible = (
             message_kernels.sweep(values, self._messages.copy(), *self._graph, 1, out) < math.inf

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from functools import cached_property
 
 import numpy as np
 
@@ -9,8 +10,23 @@ from shardwright.solver import elimination_kernels
 from shardwright.solver.layout import Layout
 from shardwright.solver.messages import Messages, SavedMessages
 from shardwright.solver.problem import Floats, Ints, Mask, Problem
+from shardwright.solver.shortlist import Shortlists, elimination_cliques
 
 _WORTH_A_DIVE = 10  # times the precision, as the distance of a decoded plan from the bound
+
+
+class Backoff:
+    """Spaces out a costly step ever more widely, for as long as it does not pay."""
+
+    def __init__(self) -> None:
+        self._pause = self._wait = 0
+
+    def is_due(self) -> bool:
+        self._wait -= 1
+        return self._wait < 0
+
+    def record(self, paid: bool) -> None:
+        self._pause = self._wait = 0 if paid else 2 * self._pause + 1
 
 
 class Relaxation:
@@ -32,6 +48,7 @@ class Relaxation:
         self.messages = Messages(layout, self._neighbours, self.kept, saved)
         self._costs = layout.costs(self._length, cost_scale)
         self._values = self._costs
+        self._loose_bound = -math.inf  # that of the messages alone
         self._work = 4 * self._length + 4000 * len(self._sizes)
 
     def _schedule_elimination(self) -> None:
@@ -58,12 +75,23 @@ class Relaxation:
         self._steps = np.array(steps, np.int64).reshape(-1, 7)
         self._saved = np.empty(saved)
 
+    @cached_property
+    def _shortlists(self) -> Shortlists | None:
+        cliques = elimination_cliques(self._neighbours)
+        self._work += 40_000 * len(self.messages.variables)
+        return Shortlists(cliques, self.layout.starts) if cliques else None
+
     def solve(
-        self, usage_prices: Floats, enough: float = math.inf, precision: float = 0.0
+        self,
+        usage_prices: Floats,
+        enough: float = math.inf,
+        precision: float = 0.0,
+        backoff: Backoff | None = None,
     ) -> tuple[float, Ints]:
         """A bound on cost plus priced memory, and labels that come close to it.
 
         It stops early once the bound reaches `enough`, and chases no gain below `precision`.
+        With a `backoff`, it also tries shortlists, which take a few times as long.
         """
         layout = self.layout
         shape = (self._steps, layout.sizes, layout.starts)
@@ -74,13 +102,22 @@ class Relaxation:
         if constant == math.inf:
             return constant, layout.labels_of(np.zeros(len(layout.sizes), np.int64))
         bound, cost, options = self.messages.settle(values, enough - constant, precision)
-        if bound + constant < enough and cost - bound > _WORTH_A_DIVE * precision:
-            self.messages.dive(values, cost, options, bound + _WORTH_A_DIVE * precision)
+        self._loose_bound, slack = bound + constant, _WORTH_A_DIVE * precision
+        if bound + constant < enough and cost - bound > slack and backoff and backoff.is_due():
+            loose = bound
+            if self._shortlists:
+                tighter, cost = self.messages.exactly(values, self._shortlists, options)
+                bound = max(bound, tighter)
+                self._work += self._shortlists.work
+                self._shortlists.work = 0
+            backoff.record(paid=bound - loose > slack / 2)
+        if bound + constant < enough and cost - bound > slack:
+            self.messages.dive(values, cost, options, bound + slack)
         elimination_kernels.substitute(values, *shape, options)
         return bound + constant, layout.labels_of(options)
 
-    def excess(self) -> Floats:
-        """For each kept label, the least by which a plan with it exceeds the last finite bound."""
+    def label_bounds(self) -> Floats:
+        """For each kept label, a bound on the plans that have it, at the last prices."""
         layout, excess = self.layout, np.zeros(self._length)
         if not self.messages.excess(self._values, excess):
             return np.full(layout.starts[-1], math.inf)
@@ -88,7 +125,17 @@ class Relaxation:
             self._values, self._steps, layout.sizes, layout.starts, self._saved, excess
         )
         self._work += 2 * self._elimination_work + 4 * self._length
-        return excess[: layout.starts[-1]]
+        return self._loose_bound + excess[: layout.starts[-1]]
+
+    def best_split(self, tie: float, favourites: list[int]) -> tuple[int, Mask, float] | None:
+        """At the last prices: a node, one side of its labels, and what both sides gain."""
+        found = self.messages.best_split(self._values, tie, favourites)
+        if found is None:
+            return None
+        node, options, gain = found
+        layout, side = self.layout, np.zeros(self.layout.problem.sizes[node], bool)
+        side[layout.labels[layout.starts[node] : layout.starts[node + 1]][options]] = True
+        return node, side, gain
 
     def take_work(self) -> int:
         """The table entries visited since the last call. They stand in for time in a budget."""

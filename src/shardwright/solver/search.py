@@ -23,7 +23,7 @@ from shardwright.solver.milp import solve_milp
 from shardwright.solver.pool import Candidate, Mixture, Pool, Prices
 from shardwright.solver.pricing import Pricing
 from shardwright.solver.problem import ALONE, Floats, Ints, Mask, Problem
-from shardwright.solver.relaxation import Relaxation
+from shardwright.solver.relaxation import Backoff, Relaxation
 
 _EXACT = 1e-9  # a relative gap that is only rounding
 _PRICE_ROUNDS = 60
@@ -44,13 +44,14 @@ class Status(StrEnum):
 class Budget:
     """Steps are table entries visited: about 1e9 take a second, and any machine counts alike.
 
-    The search aims at the optimum for `polish_steps`. After that it stops as soon as it is within
-    `gap`, and after `steps` regardless. `seconds` replaces `steps` with a deadline. With no plan
-    that fits after `first_plan_steps`, it gives up.
+    The search aims at the optimum for `polish_steps`, and then stops as soon as it is within `gap`.
+    From `settle_steps` on it aims at no more than that gap, and after `steps` it stops regardless.
+    `seconds` replaces `steps` with a deadline. With no plan after `first_plan_steps`, it gives up.
     """
 
     gap: float = 0.01
     polish_steps: float = 4e8
+    settle_steps: float = 2e9
     steps: float = 6e10
     seconds: float | None = None
     first_plan_steps: float = math.inf
@@ -110,7 +111,10 @@ class _Search:
         self._current: _Branch | None = None
         self._order = itertools.count()
         self._points: list[int] = []
+        self._favourites: list[int] = []  # nodes that have been worth splitting, latest first
         self._fused: set[frozenset[Candidate]] = set()
+        self._backoff = Backoff()
+        self._given_up = math.inf
         self._ceiling = math.inf  # no plan at all costs more
 
     def run(self, allowed: Mask) -> Solution:
@@ -145,12 +149,20 @@ class _Search:
         return bool(np.bincount(nodes, minlength=len(self._problem.sizes)).all())
 
     def _cutoff(self) -> float:
-        """A bound from which on nothing better is to be found."""
-        best = self.pool.best
-        return best.cost - _EXACT * abs(best.cost) / 2 if best else self._ceiling
+        """The bound from which on plans are given up.
+
+        On a hard problem it drops to just within the gap asked for. That deletes far more labels,
+        but then the bound can rise no higher.
+        """
+        best, budget = self.pool.best, self._budget
+        if best is None:
+            return self._ceiling
+        if self._steps >= budget.settle_steps and best.cost > 0:
+            self._given_up = min(self._given_up, best.cost / (1 + 0.98 * budget.gap))
+        return min(best.cost - _EXACT * abs(best.cost) / 2, self._given_up)
 
     def _bound(self) -> float:
-        bounds = [self.pool.best_cost, *(entry[0] for entry in self._open[:1])]
+        bounds = [self.pool.best_cost, self._given_up, *(entry[0] for entry in self._open[:1])]
         return min(*bounds, self._current.bound if self._current else math.inf)
 
     def _finished(self) -> bool:
@@ -169,21 +181,26 @@ class _Search:
     def _explore(self, branch: _Branch) -> list[_Branch]:
         """Raises the branch's bound as far as prices go. Gives what is left of it to explore."""
         problem, pool = self._problem, self.pool
+        if branch.bound >= self._cutoff():
+            return []
         label_bounds = np.where(branch.allowed, branch.bound, np.inf)
         plans = pool.within(branch.allowed)
         pricing = Pricing(plans, branch.prices, self._points, problem.limit, self._ceiling)
         relaxation, pruned_at = Relaxation(problem, branch.allowed, branch.messages), math.inf
         for _ in range(_PRICE_ROUNDS):
             prices, refund = pool.usage_prices(pricing.query), pricing.refund
+            backoff = self._backoff if self._steps >= self._budget.settle_steps / 2 else None
             priced, labels = relaxation.solve(
-                prices, self._cutoff() + refund, self._precision(branch)
+                prices, self._cutoff() + refund, self._precision(branch), backoff
             )
             bound = priced - refund
             branch.bound = max(branch.bound, bound)
             pricing.record(bound, pool.add(labels) if bound < self._cutoff() else None)
             if 0 < (room := self._cutoff() - bound) < 0.6 * pruned_at:
                 kept, pruned_at = relaxation.kept, room
-                label_bounds[kept] = np.maximum(label_bounds[kept], bound + relaxation.excess())
+                label_bounds[kept] = np.maximum(
+                    label_bounds[kept], relaxation.label_bounds() - refund
+                )
             self._steps += relaxation.take_work() + _STEPS_A_BLEND
             allowed = label_bounds < self._cutoff()
             if branch.bound >= self._cutoff() or not self._is_complete(allowed):
@@ -204,7 +221,7 @@ class _Search:
         return _PRECISION * min(self._cutoff() - branch.bound, 0.03 * scale)
 
     def _fuse(self, plans: list[Candidate], mixture: Mixture | None) -> None:
-        """Recombines the best plan with those of the blend and the latest, in a third of the time."""
+        """Recombines the best plan with the blend's and the latest, in a third of the steps."""
         if mixture is None or self._fusion_steps > self._steps / 3:
             return
         best = self.pool.best or min(plans, key=lambda plan: plan.peak)
@@ -239,18 +256,7 @@ class _Search:
             self.pool.add(np.flatnonzero(allowed) - problem.label_starts[:-1])
             return []
         label_bounds[~allowed] = np.inf
-        split = None
-        if mixture and len(mixture.shares) > 1:
-            owed_to_memory = self.pool.best_cost - mixture.cost > mixture.cost - branch.bound
-            if owed_to_memory:
-                (_, one), (_, two) = mixture.shares[:2]
-                prices = self.pool.usage_prices(mixture.prices)
-                split = branching.on_memory(problem, allowed, one, two, prices)
-        if split is None:
-            importance = self._importance(labels)
-            importance[relaxation.messages.variables] *= 1e3 * relaxation.messages.degrees
-            split = branching.on_doubt(problem, label_bounds, importance, labels)
-        node, side = split
+        node, side = self._choose_split(branch, label_bounds, relaxation, labels, mixture)
         place = slice(problem.label_starts[node], problem.label_starts[node + 1])
         children, saved = [], relaxation.messages.save()
         for half in (~side, side):
@@ -259,6 +265,37 @@ class _Search:
             bound = max(branch.bound, float(label_bounds[place][half].min()))
             children.append(_Branch(narrowed, bound, branch.prices, saved))
         return children
+
+    def _choose_split(
+        self,
+        branch: _Branch,
+        label_bounds: Floats,
+        relaxation: Relaxation,
+        labels: Ints,
+        mixture: Mixture | None,
+    ) -> branching.Split:
+        """The gap is owed either to blending plans' memory, or to blending labels within a plan."""
+        problem, allowed, by_memory = self._problem, np.isfinite(label_bounds), None
+        if mixture and len(mixture.shares) > 1:
+            (_, one), (_, two) = mixture.shares[:2]
+            prices = self.pool.usage_prices(mixture.prices)
+            by_memory = branching.on_memory(problem, allowed, one, two, prices)
+            if by_memory and self.pool.best_cost - mixture.cost > mixture.cost - branch.bound:
+                return by_memory
+        precision = self._precision(branch)
+        tried = relaxation.best_split(precision / 2, self._favourites)
+        self._steps += relaxation.take_work()
+        if tried and (tried[2] > 2 * precision or (tried[2] > 0 and not by_memory)):
+            node, side, _ = tried
+            live = allowed[problem.label_starts[node] : problem.label_starts[node + 1]]
+            if (side & live).any() and (~side & live).any():
+                self._favourites = [node, *(other for other in self._favourites if other != node)]
+                return node, side
+        if by_memory:
+            return by_memory
+        importance = self._importance(labels)
+        importance[relaxation.messages.variables] *= 1e3 * relaxation.messages.degrees
+        return branching.on_doubt(problem, label_bounds, importance, labels)
 
     def _importance(self, labels: Ints) -> Floats:
         """What the plan pays in and around each node."""

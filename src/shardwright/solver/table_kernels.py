@@ -1,15 +1,15 @@
 """Compiled loops over a problem's tables."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from shardwright.compiling import compiled
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 
-@njit(cache=True)
+@compiled
 def add_up(holds: Ints, amounts: Floats, point_count: int) -> Floats:
     profile = np.zeros(point_count + 1)
     for h in range(len(holds)):
@@ -20,7 +20,7 @@ def add_up(holds: Ints, amounts: Floats, point_count: int) -> Floats:
     return profile[:point_count]
 
 
-@njit(cache=True)
+@compiled
 def add_reads(
     out: Floats, routes: Ints, weights: Floats, entries: Floats, labels: Ints, ceilings: Floats
 ) -> None:
@@ -42,7 +42,7 @@ def add_reads(
                 out[target + j * column_step] += np.inf if entry > ceiling else weight * entry
 
 
-@njit(cache=True)
+@compiled
 def extremes(routes: Ints, entries: Floats, labels: Ints) -> tuple[Floats, Floats]:
     """The least and the greatest finite entry that each read can give."""
     least, greatest = np.empty(len(routes)), np.empty(len(routes))
@@ -58,7 +58,7 @@ def extremes(routes: Ints, entries: Floats, labels: Ints) -> tuple[Floats, Float
     return least, greatest
 
 
-@njit(cache=True)
+@compiled
 def headroom(changes: Ints, spare: Floats, usage_count: int) -> Floats:
     """How far each usage can exceed its least before it alone uses up `spare` at some point.
 
