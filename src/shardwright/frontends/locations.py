@@ -18,43 +18,46 @@ _NO_FRAME = ("", 0)
 
 
 class LocationReader:
-    """Picks the innermost frame that is in the user's code, rather than in a library."""
+    """Picks the innermost frame that is in the user's code, rather than in a library.
+
+    Its caches are keyed by attribute, since MLIR's locations hash by identity.
+    """
 
     def __init__(self) -> None:
         self._frames: dict[Any, tuple[_Frame | None, _Frame | None]] = {}
-        self._read: dict[tuple[Any, int], Location] = {}
+        self._read: dict[tuple[Any, Location | None], Location] = {}
 
     def read(self, location: Any, caller: Location | None) -> Location:
         """`caller` is where the op's function was called, which stands in for a library's line."""
-        key = (location, id(caller))
-        if key not in self._read:
+        key = (location.attr, caller)
+        if (known := self._read.get(key)) is None:
             own, library = self._innermost(location)
             scope = location.name_str if isinstance(location, ir.NameLoc) else ""
-            outer = (caller.file, caller.line) if caller and caller.file else None
+            outer = (caller.file, caller.line) if caller else None
             file, line = next((f for f in (own, outer, library) if f and f[0]), _NO_FRAME)
             if caller and caller.scope:
                 scope = f"{caller.scope}/{scope}"
-            self._read[key] = Location(file, line, scope)
-        return self._read[key]
+            known = self._read[key] = Location(file, line, scope)
+        return known
 
     def _innermost(self, location: Any) -> tuple[_Frame | None, _Frame | None]:
         """The innermost frame of the user's, and the innermost of all."""
         if isinstance(location, ir.NameLoc):
             return self._innermost(location.child_loc)
-        if location not in self._frames:
-            if isinstance(location, ir.FileLineColLoc):
-                file = location.filename.replace("\\", "/")
-                frame = _NO_FRAME if _TRACER in file else (location.filename, location.start_line)
-                self._frames[location] = (None if _LIBRARY.search(file) else frame, frame)
-            else:
-                parts = []
-                if isinstance(location, ir.CallSiteLoc):
-                    parts = [location.callee, location.caller]
-                elif isinstance(location, ir.FusedLoc):
-                    parts = list(location.locations)
-                found = [self._innermost(part) for part in parts]
-                self._frames[location] = (
-                    next((own for own, _ in found if own), None),
-                    next((first for _, first in found if first), None),
-                )
-        return self._frames[location]
+        if isinstance(location, ir.FileLineColLoc):
+            file = location.filename.replace("\\", "/")
+            frame = _NO_FRAME if _TRACER in file else (location.filename, location.start_line)
+            return None if _LIBRARY.search(file) else frame, frame
+        key = location.attr
+        if key not in self._frames:
+            parts = location.locations if isinstance(location, ir.FusedLoc) else []
+            if isinstance(location, ir.CallSiteLoc):
+                parts = [location.callee, location.caller]
+            own = first = None
+            for part in parts:
+                own, innermost = self._innermost(part)
+                first = first or innermost
+                if own:
+                    break
+            self._frames[key] = (own, first)
+        return self._frames[key]

@@ -1,6 +1,7 @@
 """Reads StableHLO in the forms that it is saved in: text, bytecode and `jax.export` artifacts."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -55,7 +56,7 @@ def _name_file(program: Program) -> Program:
     """Ops with no location of their own have their line in the text, which MLIR calls `-`."""
     for op in program.body.walk():
         if op.location.file == "-":
-            op.location = type(op.location)(program.source, op.location.line, op.location.scope)
+            op.location = replace(op.location, file=program.source)
     return program
 
 
