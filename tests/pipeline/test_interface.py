@@ -118,6 +118,11 @@ def test_constraints_in_the_program_are_obeyed(named):
     trial(found)
 
 
+def test_a_constraint_on_an_axis_that_the_mesh_lacks():
+    with pytest.raises(InputError, match=r"on the mesh x=2,y=4: .*data"):
+        plan(lambda x: lax.with_sharding_constraint(x, P("data")), X)
+
+
 def test_a_shard_map_runs_as_written():
     def total(x):
         return jax.shard_map(
@@ -171,6 +176,18 @@ def test_a_callback_still_runs():
     with pytest.warns(UserWarning, match="no sharding rule"):
         found = plan(doubled, X, in_shardings=P("x"))
     assert_same(found.jit()(X), 2 * X + 1)
+
+
+def test_a_side_effect_happens_once():
+    calls = []
+
+    def logged(x):
+        jax.debug.callback(calls.append, x.sum())
+        return x * 2
+
+    jax.block_until_ready(plan(logged, np.ones(8, np.float32), in_shardings=P("x")).jit()(np.ones(8, np.float32)))
+    jax.effects_barrier()
+    assert calls == [8]
 
 
 def test_a_large_captured_array_gets_a_warning():

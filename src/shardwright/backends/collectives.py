@@ -39,6 +39,8 @@ class Collectives:
 
     def hop(self, piece: Value, source: Sharding, hop: Hop, whole: TensorType) -> Value:
         text, result = self._text, hop.result.local(whole)
+        if 0 in whole.shape:  # StableHLO's collectives refuse an empty array
+            return text.constant(0, result)
         if hop.kind is LocalStep.SLICE:
             starts = [
                 self.position(hop.axes, size) if d == hop.to_dim else text.constant(0, INDEX)

@@ -107,7 +107,7 @@ def _arrays(tree: Any) -> list[bool]:
 
 
 class JaxFunction:
-    """Tracing happens on construction, under `mesh`, so that bare PartitionSpecs resolve."""
+    """Traces on construction. A step that names mesh axes without a mesh is given `mesh`."""
 
     def __init__(
         self,
@@ -123,16 +123,21 @@ class JaxFunction:
         self.given_shardings = [
             leaf.sharding if isinstance(leaf, jax.ShapeDtypeStruct) else None for leaf in leaves
         ]
-        self._context: Callable[[], AbstractContextManager[Any]] = lambda: (
-            jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh(mesh.sizes, mesh.names))
-        )
+        self._context: Callable[[], AbstractContextManager[Any]] = nullcontext
         try:
             self._trace(donate_argnums, len(args))
-        except ValueError as error:
+        except (RuntimeError, ValueError) as error:
             if "mesh" not in str(error).lower():
                 raise
-            self._context = nullcontext  # the step names a mesh of its own, which JAX wants alone
-            self._trace(donate_argnums, len(args))
+            abstract = jax.sharding.AbstractMesh(mesh.sizes, mesh.names)
+            self._context = lambda: jax.sharding.use_abstract_mesh(abstract)
+            try:
+                self._trace(donate_argnums, len(args))
+            except ValueError as again:
+                if "mesh" not in str(again).lower():
+                    raise
+                cause = str(again).splitlines()[0]
+                raise InputError(f"{self.name} cannot be traced on the mesh {mesh}: {cause}") from again
         self.results = jax.tree.leaves(self._traced.out_info)
         self.callbacks: Sequence[Any] = ()
 

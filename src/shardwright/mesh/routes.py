@@ -50,7 +50,7 @@ class Routes:
     ) -> None:
         self._router, self._size_bytes = router, size_bytes
         self.number = {sharding: i for i, sharding in enumerate(dict.fromkeys(shardings))}
-        capacities = [math.gcd(size, router.mesh.device_count) if size else 1 for size in shape]
+        capacities = [math.gcd(size, router.mesh.device_count) for size in shape]
         self._dims = sorted(
             (d for d, c in enumerate(capacities) if c > 1), key=capacities.__getitem__
         )
