@@ -51,7 +51,9 @@ def whole_plan() -> tuple[float, float]:
 
 def problem_of(model: str, hardware: str, memory: str | None) -> Problem:
     job = planning.prepare(f"example:{model}", (), planning.Request(hardware, memory=memory))
-    return MeshSearch(job.schedule, job.hardware, job.mesh, job.settings, {}, planning.quiet).problem
+    return MeshSearch(
+        job.schedule, job.hardware, job.mesh, job.settings, {}, planning.quiet
+    ).problem
 
 
 def our_solver(*case: Any) -> tuple[float, float]:

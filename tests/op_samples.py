@@ -47,6 +47,14 @@ def _nested_loops(w, x):
     return lax.fori_loop(0, 3, outer, jnp.zeros_like(w))
 
 
+def _dead_carry(x, w):
+    def body(carry):
+        i, h, unused = carry
+        return i + 1, jnp.tanh(h @ w), unused @ h
+
+    return lax.while_loop(lambda carry: carry[0] < 3, body, (0, x, w))[1]
+
+
 def _switch(x, w, i):
     return lax.switch(i, [lambda: x @ w, lambda: jnp.tanh(x) @ w.T, lambda: x * 2])
 
@@ -172,6 +180,8 @@ SAMPLES = {
         (8, 8),
     ),
     "nested_loops": (_nested_loops, (8, 8), (8, 8)),
+    "dead_carry": (_dead_carry, (8, 8), (8, 8)),
+    "dead_barrier": (lambda x, w: lax.optimization_barrier((x @ w, w @ x))[0], (8, 8), (8, 8)),
     "switch": (_switch, (8, 8), (8, 8), ((), 0, 3)),
     "barrier": (_barrier, (8, 8), (8, 8)),
 }

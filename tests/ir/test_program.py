@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import pytest
 from harness import shaped
 from jax import lax
+from op_samples import sample
 
 from shardwright.examples import example
 from shardwright.frontends.stablehlo_file import read_file
@@ -52,6 +53,11 @@ def test_nested_loops_multiply_and_branches_share():
     assert [
         runs for op, runs in zip(schedule.ops, schedule.runs) if op.name == "stablehlo.sine"
     ] == [30]
+
+
+def test_only_carries_that_change_and_matter_stay_in_a_loop():
+    (loop,) = (op for op in program_of(*sample("dead_carry")).body.walk() if op.name == WHILE)
+    assert [str(whole) for whole in loop.signature.results] == ["i32[]", "f32[8,8]"]
 
 
 def test_an_elementwise_chain_is_one_kernel_that_reads_and_writes_once():

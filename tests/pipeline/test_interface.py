@@ -32,7 +32,9 @@ def step(params, x):
 
 
 def auto_mesh(shape=(2, 4), names=("x", "y")):
-    return jax.sharding.Mesh(np.reshape(jax.devices(), shape), names)
+    return jax.sharding.Mesh(
+        np.reshape(jax.devices(), shape), names, (jax.sharding.AxisType.Auto,) * 2
+    )
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +187,9 @@ def test_a_side_effect_happens_once():
         jax.debug.callback(calls.append, x.sum())
         return x * 2
 
-    jax.block_until_ready(plan(logged, np.ones(8, np.float32), in_shardings=P("x")).jit()(np.ones(8, np.float32)))
+    jax.block_until_ready(
+        plan(logged, np.ones(8, np.float32), in_shardings=P("x")).jit()(np.ones(8, np.float32))
+    )
     jax.effects_barrier()
     assert calls == [8]
 

@@ -26,9 +26,7 @@ def device_mesh(mesh: Mesh, given: Any = None) -> Any:
             )
         # Plans are priced for devices that are numbered row-major by their place in the torus.
         devices.sort(key=lambda d: (*getattr(d, "coords", ()), getattr(d, "core_on_chip", 0), d.id))
-        return jax.sharding.Mesh(
-            np.array(devices[: mesh.device_count]).reshape(mesh.sizes), mesh.names
-        )
+        given = jax.sharding.Mesh(np.reshape(devices[: mesh.device_count], mesh.sizes), mesh.names)
     if not isinstance(given, jax.sharding.Mesh | jax.sharding.AbstractMesh):
         raise InputError(f"expected a jax.sharding.Mesh, got {given!r}")
     if Mesh.of(given.shape) != mesh:
@@ -37,9 +35,10 @@ def device_mesh(mesh: Mesh, given: Any = None) -> Any:
 
 
 def _reshaped(mesh: Any, sizes: tuple[int, ...], names: tuple[str, ...]) -> Any:
+    auto = (jax.sharding.AxisType.Auto,) * len(names)
     if isinstance(mesh, jax.sharding.AbstractMesh):
-        return jax.sharding.AbstractMesh(sizes, names)
-    return jax.sharding.Mesh(mesh.devices.reshape(sizes), names)
+        return jax.sharding.AbstractMesh(sizes, names, auto)
+    return jax.sharding.Mesh(mesh.devices.reshape(sizes), names, auto)
 
 
 def named_sharding(sharding: Sharding, mesh: Mesh, devices: Any, rank: int) -> jax.NamedSharding:

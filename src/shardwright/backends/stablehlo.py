@@ -179,10 +179,15 @@ class _Writer:
         shardings = strategy.operands + strategy.results
         if op.name == CONSTANT and shardings[0].partial:
             return [text.constant(0, carriers[0])]
-        if signature.attributes.get("has_side_effect") == "true" and not any(s.axes for s in shardings):
+        if signature.attributes.get("has_side_effect") == "true" and not any(
+            s.axes for s in shardings
+        ):
             # As JAX does for a callback, one device runs it, so that its effect happens once.
             once = ", ".join(["<mesh<[], device_ids=[0]>, []>"] * max(len(carriers), 1))
-            attributes = {**signature.attributes, "sdy.sharding": f"#sdy.sharding_per_value<[{once}]>"}
+            attributes = {
+                **signature.attributes,
+                "sdy.sharding": f"#sdy.sharding_per_value<[{once}]>",
+            }
             return text.copy(op, operands, carriers, attributes, self._values, types)
         plain = op.name in _LEFT_TO_XLA and not any(s.partial for s in shardings)
         if plain or op.name in (BARRIER, MANUAL_REGION) or not any(s.axes for s in shardings):

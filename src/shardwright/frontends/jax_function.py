@@ -129,7 +129,8 @@ class JaxFunction:
         except (RuntimeError, ValueError) as error:
             if "mesh" not in str(error).lower():
                 raise
-            abstract = jax.sharding.AbstractMesh(mesh.sizes, mesh.names)
+            auto = (jax.sharding.AxisType.Auto,) * len(mesh.names)
+            abstract = jax.sharding.AbstractMesh(mesh.sizes, mesh.names, auto)
             self._context = lambda: jax.sharding.use_abstract_mesh(abstract)
             try:
                 self._trace(donate_argnums, len(args))
@@ -137,7 +138,9 @@ class JaxFunction:
                 if "mesh" not in str(again).lower():
                     raise
                 cause = str(again).splitlines()[0]
-                raise InputError(f"{self.name} cannot be traced on the mesh {mesh}: {cause}") from again
+                raise InputError(
+                    f"{self.name} cannot be traced on the mesh {mesh}: {cause}"
+                ) from again
         self.results = jax.tree.leaves(self._traced.out_info)
         self.callbacks: Sequence[Any] = ()
 

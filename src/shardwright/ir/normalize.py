@@ -1,8 +1,10 @@
 """Rewrites that XLA would make anyway, made first so that plans describe what really runs.
 
-Loop invariants leave the carry, dead ops go, and each user gets its own copy of a cheap
+Loop invariants leave the carry, dead ops and carries go, and each user gets its own copy of a cheap
 producer: a shared mask or constant would otherwise tie distant layers to one placement.
 """
+
+from collections.abc import Iterable
 
 from shardwright.ir.program import (
     CONSTANT,
@@ -21,7 +23,7 @@ from shardwright.ir.trips import count_trips
 from shardwright.ir.types import TensorType, ValueId
 
 _VIEWS = ("stablehlo.broadcast_in_dim", "stablehlo.iota", "stablehlo.transpose")
-_EFFECTS = ("stablehlo.infeed", "stablehlo.outfeed", "stablehlo.send", "stablehlo.recv")
+_EFFECTS = (CONSTRAINT, *(f"stablehlo.{name}" for name in ("infeed", "outfeed", "send", "recv")))
 _LONGEST_COPIED_LITERAL = 200  # characters; longer ones are tables worth holding once
 
 
@@ -38,7 +40,9 @@ def is_view(op: Signature) -> bool:
 def normalize(program: Program) -> Program:
     """The same computation in normal form. It takes over the ops of `program`."""
     _capture_invariants(program.body, {}, program.types)
-    _drop_dead(program.body, set())
+    needed: set[ValueId] = set()
+    _find_needed(program.body, needed)
+    _drop_dead(program.body, needed, program.types)
     count_trips(program.body)
     _ViewCopier(program.types).rewrite(program.body)
     _renumber(program)
@@ -61,9 +65,23 @@ def _renumber(program: Program) -> None:
     program.types = [program.types[value] for value in numbers]
 
 
-def _retype(op: Op, types: list[TensorType]) -> None:
-    operands, results = (tuple(types[v] for v in side) for side in (op.operands, op.results))
-    op.signature = signature(op.name, op.signature.attributes, operands, results)
+def _keep_slots(op: Op, slots: list[int], types: list[TensorType]) -> None:
+    """Leaves a loop or conditional only these of its results, and what feeds them."""
+
+    def kept(values: tuple[ValueId, ...]) -> tuple[ValueId, ...]:
+        return tuple(values[i] for i in slots)
+
+    ends = [region.ops[-1] for region in op.regions[op.name == WHILE :]]
+    op.results = kept(op.results)
+    for taker in (*ends, op) if op.name == WHILE else ends:
+        taker.operands = kept(taker.operands)
+    for region in op.regions if op.name == WHILE else ():
+        region.arguments = kept(region.arguments)
+    for changed in (*ends, op):
+        operands, results = (
+            tuple(types[v] for v in vs) for vs in (changed.operands, changed.results)
+        )
+        changed.signature = signature(changed.name, changed.signature.attributes, operands, results)
 
 
 def _capture_invariants(
@@ -74,42 +92,57 @@ def _capture_invariants(
             op.operands = tuple(renamed.get(v, v) for v in op.operands)
         if op.name == WHILE:
             condition, body = op.regions
-            end = body.ops[-1]
-            kept = [i for i, value in enumerate(body.arguments) if end.operands[i] != value]
-            for i in set(range(len(op.operands))) - set(kept):
+            given = body.ops[-1].operands
+            changing = [i for i, value in enumerate(body.arguments) if given[i] != value]
+            for i in set(range(len(op.operands))) - set(changing):
                 for value in (condition.arguments[i], body.arguments[i], op.results[i]):
                     renamed[value] = op.operands[i]
-            op.operands, op.results, condition.arguments, body.arguments, end.operands = (
-                tuple(values[i] for i in kept)
-                for values in (
-                    op.operands,
-                    op.results,
-                    condition.arguments,
-                    body.arguments,
-                    end.operands,
-                )
-            )
-            _retype(op, types)
-            _retype(end, types)
+            _keep_slots(op, changing, types)
         for region in op.regions:
             _capture_invariants(region, renamed, types)
 
 
 def _has_effect(op: Op) -> bool:
+    """A constraint counts, since one with no users constrains the value that it is given."""
     if op.name in _EFFECTS or op.signature.attributes.get("has_side_effect") == "true":
         return True
     return any(_has_effect(inner) for region in op.regions for inner in region.ops)
 
 
-def _drop_dead(block: Block, used: set[ValueId]) -> None:
-    kept = []
-    for op in reversed(block.ops):
-        if not used.isdisjoint(op.results) or op.name in (RETURN, CONSTRAINT) or _has_effect(op):
-            kept.append(op)
-            used.update(op.operands)
+def _find_needed(block: Block, needed: set[ValueId], slots: Iterable[int] | None = None) -> None:
+    """Adds the values behind the block's effects, and behind those `slots` of what it returns."""
+    returned = block.ops[-1].operands
+    needed.update(returned if slots is None else (returned[i] for i in slots))
+    for op in reversed(block.ops[:-1]):
+        if needed.isdisjoint(op.results) and not _has_effect(op):
+            continue
+        if op.name == WHILE:
+            _find_needed(op.regions[0], needed)
+            live = None
+            while live != (now := _live_slots(op, needed)):
+                _find_needed(op.regions[1], needed, live := now)
+            needed.update(op.operands[i] for i in now)
+        else:
+            needed.update(op.operands)
             for region in op.regions:
-                _drop_dead(region, used)
-    block.ops = kept[::-1]
+                _find_needed(
+                    region, needed, _live_slots(op, needed) if op.name in CONTROL_FLOW else None
+                )
+
+
+def _live_slots(op: Op, needed: set[ValueId]) -> list[int]:
+    sides = [op.results, *(region.arguments for region in op.regions if op.name == WHILE)]
+    return [i for i, values in enumerate(zip(*sides)) if not needed.isdisjoint(values)]
+
+
+def _drop_dead(block: Block, needed: set[ValueId], types: list[TensorType]) -> None:
+    *ops, end = block.ops
+    block.ops = [*(op for op in ops if not needed.isdisjoint(op.results) or _has_effect(op)), end]
+    for op in block.ops:
+        if op.name in CONTROL_FLOW:
+            _keep_slots(op, _live_slots(op, needed), types)
+        for region in op.regions:
+            _drop_dead(region, needed, types)
 
 
 class _ViewCopier:

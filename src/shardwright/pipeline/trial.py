@@ -2,31 +2,23 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
 from shardwright.backends.compiled_hlo import collective_bytes, compile_and_dump
-from shardwright.backends.stablehlo import write_unsharded
 from shardwright.checker.dataflow import Dataflow
 from shardwright.checker.violations import Kind, Violation
 from shardwright.hardware.costs import Collective
-from shardwright.ir.types import element_bits
 from shardwright.pipeline.planning import Job
-from shardwright.pipeline.running import arrays_of, boundary_shardings, flat_function, flat_jit
-from shardwright.pipeline.sample_inputs import sample_inputs
+from shardwright.pipeline.running import arrays_of, flat_jit
+from shardwright.pipeline.values import compare_values
 from shardwright.placement.demands import MANUAL_REGION
 from shardwright.placement.record import PlanRecord
 from shardwright.report.collectives import priced_collectives
 from shardwright.units import format_bytes
 
 BYTES_TOLERANCE = 0.05
-# Relative error in the 2-norm. A sum in another order stays far below; a lost term is far above.
-_WIDE_TOLERANCE, _NARROW_TOLERANCE = 2e-3, 6e-2
 _HOST_COPIES = 3  # the inputs and both sets of results, and XLA's temporaries
 
 
@@ -62,22 +54,14 @@ def run_trial(job: Job, record: PlanRecord, devices: Any) -> Trial:
             f"and this machine has {format_bytes(room)}"
         )
         return Trial(priced, actual, None, tuple(notes), tuple(violations))
-    inputs = sample_inputs(schedule, arrays)
-    everywhere = jax.NamedSharding(devices, jax.P()) if manual else None
-    reference = flat_function(job.model, write_unsharded(job.model.program))
-    expected = jax.jit(lambda *xs: reference(*xs), in_shardings=everywhere)(*inputs)
-    expected = [_as_numbers(value) for value in expected]
-    placed = jax.device_put(inputs, boundary_shardings(job.model, placement, devices)[0])
-    errors = _errors(expected, [_as_numbers(value) for value in compiled(*placed)])
-    narrow = any(t.is_float and element_bits(t.dtype) < 32 for t in set(job.model.program.types))
-    tolerance = _NARROW_TOLERANCE if narrow or jax.default_backend() != "cpu" else _WIDE_TOLERANCE
-    for result, error in zip(job.model.program.results, errors):
-        if not error <= tolerance:
-            message = f"it differs from the unsharded program's by {error:.2g}, relatively"
-            violations.append(Violation(Kind.VALUES, result.name, message))
-    if blind := sum(not np.isfinite(value).all() for value in expected):
-        notes.append(f"{blind} results are not all finite on random inputs, and say less for that")
-    return Trial(priced, actual, max(errors, default=0.0), tuple(notes), tuple(violations))
+    values = compare_values(job, placement, compiled, devices)
+    return Trial(
+        priced,
+        actual,
+        values.worst_error,
+        (*notes, *values.notes),
+        (*violations, *values.violations),
+    )
 
 
 def _compare_bytes(
@@ -101,37 +85,3 @@ def _memory_here(devices: Any) -> int:
         else 2**33
     )
     return min(host, _HOST_COPIES * int(statistics.get("bytes_limit", host)))
-
-
-def _as_numbers(value: Any) -> Any:
-    if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    narrow = jnp.issubdtype(value.dtype, jnp.floating) and value.dtype.itemsize < 4
-    return np.asarray(value, np.float32 if narrow else None)
-
-
-def _errors(expected: Sequence[Any], actual: Sequence[Any]) -> list[float]:
-    """For floats the relative error; for integers the share of elements that differ.
-
-    A result that is zero but for rounding is measured against the typical result instead.
-    """
-
-    def size(values: Any) -> float:
-        return (
-            float(np.sqrt(np.mean(np.square(np.abs(values), dtype=np.float64))))
-            if values.size
-            else 0.0
-        )
-
-    floats = [size(e[np.isfinite(e)]) for e in expected if e.dtype.kind in "fc"]
-    floor = 1e-3 * float(np.median(floats or [0])) + 1e-30
-    errors = []
-    for want, got in zip(expected, actual):
-        finite = np.isfinite(want)
-        if want.dtype.kind not in "fc":
-            errors.append(size(want != got) ** 2)
-        elif not np.array_equal(finite, np.isfinite(got)):
-            errors.append(np.inf)
-        else:
-            errors.append(size(want[finite] - got[finite]) / (size(want[finite]) + floor))
-    return errors

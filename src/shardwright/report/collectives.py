@@ -49,7 +49,7 @@ def _each(
             schedule.uses[schedule.origin.get(reshard.value, reshard.value)][0][0]
         ]
         blamed = [maker, *readers] if now.partial else [*readers, maker]
-        places = [schedule.ops[index].location for index in blamed if index != TOP]
+        places = [schedule.ops[schedule.root[index]].location for index in blamed if index != TOP]
         line = str(next((place for place in places if place.file), places[0]))
         for hop in reshard.hops:
             if isinstance(hop.kind, Collective):
