@@ -36,6 +36,12 @@ def test_each_op(name, seed):
     assert_runs_as_priced(*sample(name, seed), seed, MACHINES[seed % 3])
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", ["cumsum", "dropout"])
+def test_ops_that_lower_otherwise_for_a_gpu(name, seed):
+    assert_runs_as_priced(*sample(name, seed), seed, ("h100:2x4", None))
+
+
 def _fit(y, x):
     """`y`'s elements, repeated or cut to the shape of `x`."""
     return jnp.resize(y, x.shape) if y.shape != x.shape else y

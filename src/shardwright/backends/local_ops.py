@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shardwright.backends.collectives import Collectives, compare
-from shardwright.backends.mlir_text import Text, Value, array
+from shardwright.backends.mlir_text import Text, Value, ValueTypes, array
 from shardwright.ir.program import Op, Signature
 from shardwright.ir.rules.contraction import convolution_dims
 from shardwright.ir.rules.indexing import Indexing, indexing
@@ -18,7 +18,7 @@ def local_op(
     op: Op,
     strategy: Strategy,
     pieces: Sequence[Value],
-    value_types: Sequence[TensorType],
+    value_types: ValueTypes,
 ) -> list[Value]:
     operands = list(pieces)
     results = [s.local(whole) for s, whole in zip(strategy.results, op.signature.results)]
@@ -40,6 +40,9 @@ def local_op(
                 operands[position], op.name == "stablehlo.gather"
             )
             mine = lookup if op.name == "stablehlo.gather" else None
+    if op.name == "chlo.scan":  # its region works on whole slices, not on scalars
+        (body,) = op.regions
+        value_types = dict.fromkeys((*body.arguments, *body.ops[0].results), results[1])
     made = text.copy(op, operands, results, attributes, {}, value_types)
     if op.name == "stablehlo.fft":
         return [_row_major(text, made[0])]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from shardwright.ir.program import CONSTRAINT, RETURN, Block, Op
 from shardwright.ir.types import Location, TensorType, ValueId
 
+ValueTypes = Sequence[TensorType] | Mapping[ValueId, TensorType]
+
 
 class Value(NamedTuple):
     name: str
@@ -127,7 +129,7 @@ class Text:
         types: Sequence[TensorType],
         attributes: Mapping[str, str],
         outer: Mapping[ValueId, Value],
-        value_types: Sequence[TensorType],
+        value_types: ValueTypes,
     ) -> list[Value]:
         """Writes an op of a program with its regions as they stand, less their constraints."""
         if not op.regions:
@@ -145,7 +147,7 @@ class Text:
         arguments: Sequence[Value],
         end: str,
         outer: Mapping[ValueId, Value],
-        value_types: Sequence[TensorType],
+        value_types: ValueTypes,
     ) -> None:
         own = dict(zip(block.arguments, arguments))
         values = ChainMap(own, outer)  # type: ignore[arg-type]
@@ -156,7 +158,7 @@ class Text:
             elif op.name == CONSTRAINT:
                 own[op.results[0]] = operands[0]
             else:
-                types, attributes = op.signature.results, op.signature.attributes
+                types, attributes = [value_types[v] for v in op.results], op.signature.attributes
                 own.update(
                     zip(op.results, self.copy(op, operands, types, attributes, values, value_types))
                 )

@@ -175,7 +175,7 @@ class JaxFunction:
         """Where JAX cannot lower for `platform` from here, as with callbacks, the local one."""
         with self._context():
             try:
-                lowered = self._traced.lower(lowering_platforms=(platform,))
+                lowered = jax_private.lower(self._traced, platform)
             except (NotImplementedError, RuntimeError, ValueError):
                 if platform == jax_private.local_platform():
                     raise

@@ -4,6 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+from jax.interpreters import mlir
+
+
+def lower(traced: Any, platform: str) -> Any:
+    """With captured arrays as constants, where newer releases would add arguments for them."""
+    parameters = mlir.LoweringParameters(hoist_constants_as_args=False)
+    return traced.lower(lowering_platforms=(platform,), _private_parameters=parameters)
 
 
 def host_callbacks(lowered: Any) -> Sequence[Any]:

@@ -243,11 +243,11 @@ class _ModuleReader:
         return signature(name, texts, operand_types, result_types, combiner)
 
     def _resolve_symbols(self, text: str) -> str:
-        """Writes meshes in place of their names, and keeps the functions that are named."""
+        """Writes meshes into shardings, and keeps whatever else the text names."""
 
         def resolve(match: re.Match[str]) -> str:
             op = self._symbols.get(match[1])
-            if op is not None and op.name == "sdy.mesh":
+            if op is not None and op.name == "sdy.mesh" and text.startswith("#sdy."):
                 return str(op.attributes["mesh"]).removeprefix("#sdy.")
             if op is not None and match[1] not in self._referenced:
                 self._referenced[match[1]] = ""
@@ -303,7 +303,7 @@ def _combiner(regions: tuple[Block, ...]) -> str | None:
     if len(regions) != 1 or len(regions[0].ops) != 2 or len(regions[0].arguments) != 2:
         return None
     op, end = regions[0].ops
-    simple = set(op.operands) == set(regions[0].arguments) and end.operands == op.results
+    simple = set(op.operands) == set(regions[0].arguments) and set(end.operands) == set(op.results)
     return op.name.removeprefix("stablehlo.") if simple else None
 
 

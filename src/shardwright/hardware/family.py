@@ -22,6 +22,10 @@ def _size(value: object) -> object:
     return parse_bytes(value) if isinstance(value, str) else value
 
 
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -97,9 +101,9 @@ class NodesTable(_Table):
 
 class Family(_Table):
     format: Literal[1] = 1
-    name: str
+    name: str = Field(min_length=1)
     title: str = ""
-    platform: Literal["tpu", "cuda", "rocm", "cpu"]
+    platform: Annotated[Literal["tpu", "cuda", "rocm", "cpu"], BeforeValidator(_word)]
     topology: str | None = None  # the one to use when none is named
     aliases: tuple[str, ...] = ()
     cloud_units_per_chip: PositiveInt = 1  # `v5p-128` counts cores, two to a chip

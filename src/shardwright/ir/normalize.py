@@ -10,7 +10,6 @@ from shardwright.ir.program import (
     CONSTANT,
     CONSTRAINT,
     CONTROL_FLOW,
-    RETURN,
     WHILE,
     Block,
     Op,
@@ -146,7 +145,7 @@ def _drop_dead(block: Block, needed: set[ValueId], types: list[TensorType]) -> N
 
 
 class _ViewCopier:
-    """Moves each view to just before its user, with a copy for each further user."""
+    """Moves each view to just before its use, with a copy for each further use."""
 
     def __init__(self, types: list[TensorType]) -> None:
         self._types = types
@@ -161,12 +160,7 @@ class _ViewCopier:
             if self._is_view[op.signature]:
                 self._views[op.results[0]] = op
                 continue
-            # XLA does not fuse through a loop's boundary, so each carry needs a value of its own.
-            if op.name in CONTROL_FLOW or op.name == RETURN:
-                op.operands = tuple(self._copy(v, ops) for v in op.operands)
-            else:
-                copies = {v: self._copy(v, ops) for v in dict.fromkeys(op.operands)}
-                op.operands = tuple(copies[v] for v in op.operands)
+            op.operands = tuple([self._copy(value, ops) for value in op.operands])
             for region in op.regions:
                 self.rewrite(region)
             ops.append(op)

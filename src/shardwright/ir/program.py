@@ -21,8 +21,9 @@ PLATFORM_OPS = frozenset({CUSTOM_CALL, "chlo.ragged_dot"})  # not every backend 
 CONTROL_FLOW = frozenset({WHILE, "stablehlo.case", "stablehlo.if"})
 
 _DEFAULT = re.compile(
-    r'.*=(false|""|\[\]|array<i1: false(, false)*>|\[(#stablehlo<precision DEFAULT>(, )?)+\])'
-    r"|(window_strides|\w+_dilations?)=array<i64: 1(, 1)*>|padding=dense<0> .*"
+    r'(?!is_stable).*=(false|""|\[\]|array<i1: false(, false)*>)'
+    r"|precision_config=\[(#stablehlo<precision DEFAULT>(, )?)+\]"
+    r"|(window_strides|\w+_dilations?)=array<i64: 1(, 1)*>|padding=dense<0> .*|is_stable=true"
 )
 
 

@@ -24,6 +24,13 @@ class Port(NamedTuple):
     options: Options
 
 
+def _implies(strict: Demand | None, loose: Demand | None) -> bool:
+    """Whether every sharding that meets the first demand is sure to meet the second."""
+    if loose is None or strict == loose:
+        return True
+    return strict is not None and not strict.open_dims and loose.admits(strict.sharding)
+
+
 class Nodes:
     def __init__(self, schedule: Schedule, catalogue: Catalogue, settings: Settings) -> None:
         self.schedule, self.catalogue = schedule, catalogue
@@ -33,7 +40,7 @@ class Nodes:
         self.spaces: dict[int, tuple[int, Space]] = {}  # op -> its node, if it has its own
         self.warnings: list[str] = []
         self._partial = PartialSums(schedule.program)
-        self._sizes_bytes = {
+        self._largest_operand = {
             s: max((t.size_bytes for t in s.operands), default=0)
             for s in {op.signature for op in schedule.ops}
         }
@@ -64,15 +71,9 @@ class Nodes:
                 continue
             mine, theirs = on_results.get(index), demands.get(state)
             donated = program.arguments[state].donated
-            if mine is None or (
-                theirs is not None and not theirs.open_dims and mine.admits(theirs.sharding)
-            ):
+            if _implies(theirs, mine):
                 tied[index] = state
-            elif donated and (
-                theirs is None
-                or theirs == mine
-                or (not mine.open_dims and theirs.admits(mine.sharding))
-            ):
+            elif donated and mine and _implies(mine, theirs):
                 tied[index], demands[state] = state, mine
             elif donated:
                 self.warnings.append(
@@ -120,9 +121,11 @@ class Nodes:
         port = self.wanted[uses[0][0]][uses[0][1]]
         if len(uses) > 1 and any(self.wanted[i][position] != port for i, position in uses):
             return False
+        # A reshard is cheapest where the tensor is smallest, or where partial sums have just met.
         size = op.signature.results[0].size_bytes
         narrowest = (
-            size < self._sizes_bytes[op.signature] and size < user.signature.results[0].size_bytes
+            size < self._largest_operand[op.signature]
+            and size < user.signature.results[0].size_bytes
         )
         if narrowest and op.name != "stablehlo.dynamic_slice":
             return False

@@ -12,6 +12,7 @@ _RULES: dict[str, Callable[[Signature], FactorRule | None]] = {
     CONSTANT: elementwise.elementwise,
     CUSTOM_CALL: custom.custom_call,
     "chlo.ragged_dot": contraction.ragged_dot,
+    "chlo.scan": along_dims.scan,
     "chlo.top_k": along_dims.top_k,
     "stablehlo.after_all": elementwise.whole,
     "stablehlo.bitcast_convert": elementwise.bitcast_convert,

@@ -39,6 +39,17 @@ def window(op: Signature) -> FactorRule:
     return _batched(op, working | {i // 2 for i, amount in enumerate(padding) if amount})
 
 
+def scan(op: Signature) -> FactorRule | None:
+    """A cumulative sum or the like. Its carry is one slice across the scanned dim."""
+    if op.combiner is None or (len(op.operands), len(op.results)) != (2, 2):
+        return None
+    rule, shape = RuleBuilder(op), op.operands[0].shape
+    for kept, d in enumerate(d for d in range(len(shape)) if d != op.number("dimension")):
+        carries = (rule.operands[1][kept], rule.results[1][kept])
+        rule.share(shape[d], rule.operands[0][d], rule.results[0][d], *carries)
+    return rule.build()
+
+
 def sort(op: Signature) -> FactorRule:
     return _batched(op, [op.number("dimension", default=-1) % op.operands[0].rank])
 
