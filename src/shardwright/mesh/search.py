@@ -145,7 +145,7 @@ class MeshSearch:
         largest = peak_of(model, self._roles, labels[self._folding.class_of_node]).largest
         verdict = "does not fit in" if proved else "got no plan, within the search's budget, for"
         least = f"The least possible peak is {format_bytes(peak)} ({peak:,} bytes)"
-        if bound < peak:
+        if format_bytes(bound) != format_bytes(peak):
             least = (
                 f"The least possible peak is at least {format_bytes(bound)}, and a plan with "
                 f"{format_bytes(peak)} ({peak:,} bytes) exists"

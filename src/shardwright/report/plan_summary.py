@@ -29,9 +29,8 @@ def status_of(record: PlanRecord) -> str:
 def plan_text(record: PlanRecord, collectives: Sequence[PricedCollective]) -> str:
     estimate, placement = record.estimate, record.placement
     step, talk = estimate.step_seconds, sum(collective.seconds for collective in collectives)
-    closeness = (
-        f"{gap_of(record):.2%} or less above the best" if gap_of(record) else "0, it is the best"
-    )
+    gap = gap_of(record)
+    closeness = f"at most {max(gap, 1e-4):.2%} above the best" if gap else "0: this is the best"
     kinds = sorted(estimate.bytes_by_kind.items(), key=lambda pair: -pair[1])
     lines = [
         printable(f"{record.source} on {record.hardware.name}, mesh {placement.mesh}"),
