@@ -62,9 +62,38 @@ def test_any_jax_mesh_of_the_plan_s_shape_serves(pinned):
     assert x.sharding.spec == P("x", None)
     assert_same(pinned.jit(explicit)(params, x), step(PARAMS, X))
     with jax.set_mesh(explicit):
-        assert_same(pinned.jit(explicit)(PARAMS, X), step(PARAMS, X))
+        params, _ = pinned.jit(explicit)(PARAMS, jax.device_put(X, P("x")))
+        assert jax.typeof(params["layers"][0]["w"] * 2).sharding.spec == P(None, "y")
+    assert_same(params, step(PARAMS, X)[0])
     with pytest.raises(InputError, match="for the mesh x=2,y=4, but this one is x=4,y=2"):
         pinned.jit(auto_mesh((4, 2)))
+
+
+def test_an_explicit_mesh_with_sub_axes_loops_and_constraints():
+    def looped(x, w):
+        h = lax.fori_loop(0, 2, lambda _, h: jnp.tanh(h @ w), x)
+        return lax.with_sharding_constraint(h, P("x")), w[:2]
+
+    explicit, w = jax.make_mesh((2, 4), ("x", "y")), PARAMS["layers"][0]["w"]
+    found = plan(
+        looped, X, w, mesh=explicit, pins={"x": "y:(1)2", "w": "x,y", "result.1": "y:(2)2"}
+    )
+    expected = jnp.tanh(jnp.tanh(X @ w) @ w), w[:2]
+    assert_same(found.jit()(*jax.device_put((X, w), found.in_shardings())), expected)
+    with jax.set_mesh(explicit):
+        actual = found.jit()(X, w)
+    assert_same(actual, expected)
+    assert found.check(run=True) == []
+
+
+def test_a_jitted_step_keeps_its_static_and_donated_arguments():
+    jitted = jax.jit(lambda rows, x: x.at[:rows].set(0), static_argnums=0, donate_argnames="x")
+    found = plan(jitted, 4, X, pins={"x": P("y")})
+    placed = jax.device_put(X, found.in_shardings()[1])
+    assert_same(found.jit()(4, placed), jitted(4, X))
+    assert placed.is_deleted()
+    with pytest.raises(InputError, match="differ from those that were planned"):
+        found.jit()(5, X)
 
 
 def test_too_few_devices():
@@ -240,6 +269,7 @@ def test_the_margin():
         ({"batch_dims": {"x": 2}}, "has no dim 2"),
         ({"rules": {"flash": "b -> b"}}, "no custom call has that target"),
         ({"memory": "much"}, "expected a size"),
+        ({"pins": [("x", P("x"))]}, "pins must be a dict"),
         ({"margin": 5}, "fraction"),
         ({"trips": -1}, "trips must be"),
         ({"seconds": 0}, "seconds must be"),

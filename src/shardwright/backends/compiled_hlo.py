@@ -12,6 +12,7 @@ import jax
 
 from shardwright.backends.stablehlo import LOOP_TAG
 from shardwright.errors import InputError
+from shardwright.frontends.platforms import local_platform
 from shardwright.hardware.costs import Collective
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) [^\n]*\{$(.*?)^\}", re.M | re.S)
@@ -31,7 +32,7 @@ def compile_and_dump(lowered: Any) -> tuple[Any, str]:
         except jax.errors.JaxRuntimeError as error:
             cause = str(error).splitlines()[0]
             raise InputError(
-                f"XLA cannot compile this program for {jax.default_backend()}: {cause}"
+                f"XLA cannot compile this program for {local_platform()}: {cause}"
             ) from None
         finally:
             jax.config.update("jax_enable_compilation_cache", cached)

@@ -11,14 +11,15 @@ from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
 from shardwright.errors import InputError
+from shardwright.frontends.platforms import local_devices
 from shardwright.placement.mesh import Axis, Mesh
 from shardwright.placement.sharding import Sharding
 
 
 def device_mesh(mesh: Mesh, given: Any = None) -> Any:
-    """`given`, or else JAX's first devices, as a mesh whose axes XLA may partition over."""
+    """`given`, if it has the plan's shape, or else a mesh of JAX's first devices."""
     if given is None:
-        devices = jax.devices()
+        devices = local_devices()
         if len(devices) < mesh.device_count:
             raise InputError(
                 f"the plan needs {mesh.device_count} devices, but JAX has {len(devices)}. To try "
@@ -26,12 +27,13 @@ def device_mesh(mesh: Mesh, given: Any = None) -> Any:
             )
         # Plans are priced for devices that are numbered row-major by their place in the torus.
         devices.sort(key=lambda d: (*getattr(d, "coords", ()), getattr(d, "core_on_chip", 0), d.id))
-        given = jax.sharding.Mesh(np.reshape(devices[: mesh.device_count], mesh.sizes), mesh.names)
+        flat = jax.sharding.Mesh(np.array(devices[: mesh.device_count]), ("devices",))
+        return _reshaped(flat, mesh.sizes, mesh.names)
     if not isinstance(given, jax.sharding.Mesh | jax.sharding.AbstractMesh):
         raise InputError(f"expected a jax.sharding.Mesh, got {given!r}")
     if Mesh.of(given.shape) != mesh:
         raise InputError(f"the plan is for the mesh {mesh}, but this one is {Mesh.of(given.shape)}")
-    return _reshaped(given, mesh.sizes, mesh.names)
+    return given
 
 
 def _reshaped(mesh: Any, sizes: tuple[int, ...], names: tuple[str, ...]) -> Any:

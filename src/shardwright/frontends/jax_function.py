@@ -1,7 +1,7 @@
 """Traces a JAX function on abstract arguments, and lowers it for any platform."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +13,7 @@ from jax.extend.mlir import ir
 from shardwright.errors import InputError
 from shardwright.frontends import jax_private
 from shardwright.frontends.mlir_module import read_module
+from shardwright.frontends.platforms import local_platform
 from shardwright.ir.program import Program, path_name
 from shardwright.ir.state import pair_state
 from shardwright.placement.mesh import Mesh
@@ -29,14 +30,15 @@ class Tree:
     names: tuple[str, ...]  # of the arrays
 
     @staticmethod
-    def split(tree: Any, roots: Sequence[str] | None = None) -> tuple["Tree", list[Any]]:
-        """`roots` names the items of a tuple of arguments."""
+    def split(
+        tree: Any, roots: Sequence[str] | None = None, static: Container[int] = ()
+    ) -> tuple["Tree", list[Any]]:
+        """`roots` names the items of a tuple of arguments, and `static` numbers some of them."""
         paths, structure = jax.tree.flatten_with_path(tree)
         fixed = {
             i: leaf
-            for i, is_array in enumerate(_arrays(tree))
-            if not is_array
-            for leaf in [paths[i][1]]
+            for i, ((path, leaf), is_array) in enumerate(zip(paths, _arrays(tree)))
+            if not is_array or (roots and path[0].idx in static)
         }
         moving = [pair for i, pair in enumerate(paths) if i not in fixed]
         names = (
@@ -118,7 +120,8 @@ class JaxFunction:
     ) -> None:
         self.step = step
         self.name = getattr(getattr(step, "func", step), "__name__", type(step).__name__)
-        self.inputs, leaves = Tree.split(tuple(args), _parameter_names(step, len(args), self.name))
+        roots = _parameter_names(step, len(args), self.name)
+        self.inputs, leaves = Tree.split(tuple(args), roots, jax_private.static_positions(step))
         self.arguments = [_abstract(leaf) for leaf in leaves]
         self.given_shardings = [
             leaf.sharding if isinstance(leaf, jax.ShapeDtypeStruct) else None for leaf in leaves
@@ -157,18 +160,13 @@ class JaxFunction:
 
     def _donated(self, numbers: int | Sequence[int], count: int) -> tuple[int, ...]:
         """Those asked for, and those that `step` donates itself if it is already jitted."""
-        asked = [numbers] if isinstance(numbers, int) else list(numbers)
+        asked = [numbers] if isinstance(numbers, int) else list(numbers or ())
         for number in asked:
             if not isinstance(number, int) or not -count <= number < count:
                 raise InputError(
                     f"donate_argnums has {number!r}, but {self.name} gets {count} arguments"
                 )
-        if isinstance(self.step, jax.stages.Wrapped) and not self.inputs.fixed:
-            own = self.step.trace(*self.inputs.join(self.arguments)).args_info[0]
-            if len(own) == count:
-                asked += [
-                    i for i, tree in enumerate(own) if any(a.donated for a in jax.tree.leaves(tree))
-                ]
+        asked += [i for i in jax_private.donated_positions(self.step) if -count <= i < count]
         return tuple(sorted({number % count for number in asked}))
 
     def program(self, platform: str) -> Program:
@@ -177,9 +175,9 @@ class JaxFunction:
             try:
                 lowered = jax_private.lower(self._traced, platform)
             except (NotImplementedError, RuntimeError, ValueError):
-                if platform == jax_private.local_platform():
+                if platform == local_platform():
                     raise
-                return self.program(jax_private.local_platform())
+                return self.program(local_platform())
         self.callbacks = jax_private.host_callbacks(lowered)
         module = lowered.compiler_ir("stablehlo")
         if len(ir.SymbolTable(module.operation)["main"].arguments) != len(self.arguments):

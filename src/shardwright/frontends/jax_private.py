@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 from jax.interpreters import mlir
 
 
@@ -13,13 +12,16 @@ def lower(traced: Any, platform: str) -> Any:
     return traced.lower(lowering_platforms=(platform,), _private_parameters=parameters)
 
 
+def static_positions(step: Any) -> tuple[int, ...]:
+    """The arguments that a jitted function takes as static."""
+    return tuple(getattr(getattr(step, "_jit_info", None), "static_argnums", ()))
+
+
+def donated_positions(step: Any) -> tuple[int, ...]:
+    """The arguments that a jitted function donates, whether by number or by name."""
+    return tuple(getattr(getattr(step, "_jit_info", None), "donate_argnums", ()))
+
+
 def host_callbacks(lowered: Any) -> Sequence[Any]:
     """The Python callbacks that a lowered module refers to by position."""
     return tuple(lowered._lowering.compile_args.get("host_callbacks", ()))
-
-
-def local_platform() -> str:
-    """The default backend's name, as lowering spells it."""
-    if jax.default_backend() != "gpu":
-        return jax.default_backend()
-    return "rocm" if "rocm" in jax.devices()[0].client.platform_version else "cuda"

@@ -34,7 +34,7 @@ def open_model(
     if callable(model):
         function = JaxFunction(model, args, donate_argnums, mesh)
         return Model(function.program(platform), function, platform)
-    if args or donate_argnums != ():
+    if args or donate_argnums not in ((), None):
         raise InputError(
             "example arguments and donate_argnums go with a function, not a saved model"
         )

@@ -13,7 +13,7 @@ from shardwright.checker import check as check_record
 from shardwright.checker.dataflow import Dataflow
 from shardwright.errors import InputError
 from shardwright.files import PathLike
-from shardwright.frontends.jax_private import local_platform
+from shardwright.frontends.platforms import local_platform
 from shardwright.ir.program import PLATFORM_OPS
 from shardwright.ir.rules.custom import with_known_rules
 from shardwright.ir.schedule import Schedule

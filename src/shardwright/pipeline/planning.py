@@ -88,6 +88,9 @@ def prepare(model: Any, args: Sequence[Any], request: Request, progress: Progres
         raise InputError(f"trips must be a whole number from 0 up, got {request.trips!r}")
     if request.seconds is not None and not 0 < request.seconds < math.inf:
         raise InputError(f"seconds must be positive, got {request.seconds}")
+    for name in ("pins", "batch_dims", "rules"):
+        if not isinstance(getattr(request, name), Mapping):
+            raise InputError(f"{name} must be a dict by name, got {getattr(request, name)!r}")
     progress("Reading the model")
     opened = open_model(model, args, request.donate_argnums, mesh, hardware.platform)
     program = with_rules(opened.program, request.rules)

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardwright.backends.stablehlo import write_unsharded
 from shardwright.checker.violations import Kind, Violation
+from shardwright.frontends.platforms import local_platform
 from shardwright.ir.types import element_bits
 from shardwright.pipeline.planning import Job
 from shardwright.pipeline.running import arrays_of, boundary_shardings, flat_function
@@ -40,7 +41,7 @@ def compare_values(job: Job, placement: MeshPlacement, compiled: Any, devices: A
     )
     errors = _errors(expected, [*map(_as_numbers, compiled(*placed))])
     narrow = any(t.is_float and element_bits(t.dtype) < 32 for t in set(program.types))
-    tolerance = _NARROW_TOLERANCE if narrow or jax.default_backend() != "cpu" else _WIDE_TOLERANCE
+    tolerance = _NARROW_TOLERANCE if narrow or local_platform() != "cpu" else _WIDE_TOLERANCE
     notes, worst = [], max(errors, default=0.0)
     if tolerance < worst <= _NARROW_TOLERANCE:
         # Rounding can tip a ReLU or a top-k, so see how far it moves the unsharded program.
