@@ -12,7 +12,7 @@ from shardwright.mesh.model import MeshModel
 from shardwright.pipeline import planning
 from shardwright.pipeline.plan import Plan, for_this_platform
 from shardwright.pipeline.trial import run_trial
-from shardwright.placement.record import Estimate, PlanRecord
+from shardwright.placement.record import Estimate
 from shardwright.solver.problem import ALONE
 from shardwright.solver.search import Budget, solve
 
@@ -72,18 +72,8 @@ def random_plan(step, args, seed, hardware="v5e:2x4", mesh=None):
         weights=np.append(problem.weights, np.ones(len(nodes))),
     )
     labels = solve(noisy, Budget(gap=1e9, polish_steps=0)).labels
-    program = job.model.program
-    record = PlanRecord(
-        program.fingerprint(),
-        program.source,
-        tuple((argument.name, argument.type) for argument in program.arguments),
-        job.hardware,
-        job.settings,
-        model.placement(labels),
-        Estimate(problem.cost(labels), 0.0, (), int(problem.profile(labels).max()), {}),
-        (),
-        (),
-    )
+    estimate = Estimate(problem.cost(labels), 0.0, (), int(problem.profile(labels).max()), {})
+    record = job.record(model.placement(labels), estimate)
     violations = check(record, job.schedule)
     assert not violations, "\n".join(map(str, violations))
     return Plan(job, record)

@@ -12,12 +12,10 @@ from op_samples import SAMPLES, sample
 
 from shardwright.frontends.mlir_module import _ModuleReader
 from shardwright.frontends.stablehlo_file import read_stablehlo
-from shardwright.ir.program import BARRIER, CONTROL_FLOW, RETURN, signature
+from shardwright.ir.program import STRUCTURAL, signature
 from shardwright.ir.rules import has_rule, is_linear_in, rule_of
 from shardwright.ir.rules.factors import FactorKind
 from shardwright.ir.types import TensorType
-
-STRUCTURAL = CONTROL_FLOW | {RETURN, BARRIER}
 
 
 def lowered(name, platform="tpu"):

@@ -86,7 +86,8 @@ def test_every_pair_arrives_within_memory_at_the_price_in_the_table(name, axes, 
         assert_arrives(hops, source, target, whole, mesh)
         states = [source, *(hop.result for hop in hops)]
         price = sum(
-            hop_seconds(hardware, mesh, hop, state, tensor) for hop, state in zip(hops, states)
+            hop_seconds(hardware, mesh, hop, state, tensor.size_bytes)
+            for hop, state in zip(hops, states)
         )
         if all(axis.is_whole for axis in source.axes + target.axes):
             assert routes.seconds[i, j] == pytest.approx(price)

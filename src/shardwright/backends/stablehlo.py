@@ -75,9 +75,7 @@ class _Writer:
         self._repeats: Counter[object] = Counter()
         self._early: dict[ValueId, list[int]] = defaultdict(list)
         self._late: dict[int, list[int]] = defaultdict(list)
-        self._reads = {
-            use: n for n, reshard in enumerate(placement.reshards) for use in reshard.readers
-        }
+        self._reads = placement.reads()
         for number, reshard in enumerate(placement.reshards):
             waiting = (
                 self._early[reshard.value] if reshard.before is None else self._late[reshard.before]

@@ -16,7 +16,7 @@ from shardwright.ir.rules import rule_of
 from shardwright.ir.rules.contraction import precision
 from shardwright.ir.schedule import TOP
 from shardwright.ir.types import ValueId
-from shardwright.placement.hop_cost import hop_seconds
+from shardwright.placement.hop_cost import route_seconds
 from shardwright.placement.mesh import ways
 from shardwright.placement.record import PlanRecord, Strategy
 from shardwright.placement.sharding import Sharding
@@ -65,15 +65,11 @@ def step_seconds(hardware: Hardware, flow: Dataflow) -> float:
     total = sum(max(compute[root], memory[root]) * schedule.runs[root] for root in memory)
     for reshard in placement.reshards:
         whole = schedule.program.types[reshard.value]
-        states = [flow.source_of(reshard), *(hop.result for hop in reshard.hops)]
-        seconds = sum(
-            hop_seconds(hardware, placement.mesh, hop, state, whole)
-            for hop, state in zip(reshard.hops, states)
-        )
+        source, target = flow.source_of(reshard), reshard.hops[-1].result
+        seconds = route_seconds(hardware, placement.mesh, reshard.hops, source, whole.size_bytes)
         if reshard.value in schedule.fused:  # both ends must now pass through memory
-            seconds += whole.size_bytes * (1 / states[0].ways + 1 / states[-1].ways) * per_byte
-        at = schedule.home[reshard.value] if reshard.before is None else reshard.before
-        total += seconds * schedule.runs[at]
+            seconds += whole.size_bytes * (1 / source.ways + 1 / target.ways) * per_byte
+        total += seconds * schedule.runs[reshard.site(schedule)]
     return total
 
 
@@ -117,7 +113,7 @@ class _Buffers:
         for reshard in reshards:
             early = reshard.before is None and reshard.value not in schedule.fused
             start = schedule.first_slot(reshard.value) // 3 * 3 + 2 if early else schedule.slots
-            at = schedule.home[reshard.value] if reshard.before is None else reshard.before
+            at = reshard.site(schedule)
             self._copies.append(self._new(reshard.value, reshard.hops[-1].result, at, start))
             self._copies[-1].last = start if early else -1
         self._follow_ops()

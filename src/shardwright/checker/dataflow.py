@@ -5,7 +5,7 @@ from functools import cache
 
 from shardwright.checker.violations import Kind, Violation
 from shardwright.ir.program import CONTROL_FLOW
-from shardwright.ir.schedule import TOP, Schedule, Use
+from shardwright.ir.schedule import TOP, Schedule
 from shardwright.ir.types import ValueId
 from shardwright.placement.record import MeshPlacement, PlanRecord, Reshard
 from shardwright.placement.sharding import Sharding, misfit
@@ -86,11 +86,7 @@ class Dataflow:
             self.made.update(zip(op.results, strategy.results))
             for region in op.regions if op.name in CONTROL_FLOW else ():
                 self.made.update(zip(region.arguments, strategy.results))
-        self.reads: dict[Use, int] = {
-            use: number
-            for number, reshard in enumerate(placement.reshards)
-            for use in reshard.readers
-        }
+        self.reads = placement.reads()
 
     def source_of(self, reshard: Reshard) -> Sharding:
         if reshard.source is None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from shardwright.checker.violations import Kind, Violation
-from shardwright.ir.program import BARRIER, CONTROL_FLOW, RETURN, WHILE, Signature
+from shardwright.ir.program import BARRIER, RETURN, STRUCTURAL, WHILE, Signature
 from shardwright.ir.rules import is_linear_in, rule_of
 from shardwright.ir.rules.factors import FactorKind, FactorRule
 from shardwright.ir.schedule import TOP, Schedule
@@ -22,7 +22,7 @@ def check_strategies(placement: MeshPlacement, schedule: Schedule) -> Iterator[V
             yield Violation(Kind.PARTIAL, argument.name, f"an argument cannot be {sharding}")
     judged: dict[tuple[Signature, Strategy], Finding | None] = {}
     for index, (op, strategy) in enumerate(zip(schedule.ops, placement.strategies)):
-        if op.name in CONTROL_FLOW or op.name in (RETURN, BARRIER):
+        if op.name in STRUCTURAL:
             finding = _handing_on(index, placement, schedule)
         elif op.name == MANUAL_REGION:  # it names its own shardings, which count as pins
             continue

@@ -66,11 +66,8 @@ def plan(model: str, specs: str | None, output: str | None, as_json: bool, **opt
     if output:
         check_output(output, model)
     with working() as progress:
-        from shardwright.checker.dataflow import Dataflow
         from shardwright.pipeline import planning
-        from shardwright.placement.plan_file import save_record
-        from shardwright.report.collectives import priced_collectives
-        from shardwright.report.plan_summary import plan_json, plan_text
+        from shardwright.pipeline.plan import Plan
 
         request = planning.Request(
             **{
@@ -91,13 +88,13 @@ def plan(model: str, specs: str | None, output: str | None, as_json: bool, **opt
     if refusal:
         _refuse(refusal, as_json)
     tell("warning", record.warnings)
+    found = Plan(job, record)
     if output:
-        save_record(record, output)
-    collectives = priced_collectives(Dataflow(record.placement, job.schedule), record.hardware)
+        found.save(output)
     if as_json:
-        print_json(plan_json(record, collectives))
+        print_json(found.as_dict())
         return
-    click.echo(plan_text(record, collectives))
+    click.echo(str(found))
     if specs:
         click.echo(_all_specs(record, specs))
 

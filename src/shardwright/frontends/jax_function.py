@@ -126,9 +126,12 @@ class JaxFunction:
         self.given_shardings = [
             leaf.sharding if isinstance(leaf, jax.ShapeDtypeStruct) else None for leaf in leaves
         ]
+        self.donate_argnums = self._donated(donate_argnums, len(args))
+        flags = tuple(i in self.donate_argnums for i in range(len(args)))
+        self.donated: list[bool] = self.inputs.spread(flags, "donate_argnums")
         self._context: Callable[[], AbstractContextManager[Any]] = nullcontext
         try:
-            self._trace(donate_argnums, len(args))
+            self._trace()
         except (RuntimeError, ValueError) as error:
             if "mesh" not in str(error).lower():
                 raise
@@ -136,7 +139,7 @@ class JaxFunction:
             abstract = jax.sharding.AbstractMesh(mesh.sizes, mesh.names, auto)
             self._context = lambda: jax.sharding.use_abstract_mesh(abstract)
             try:
-                self._trace(donate_argnums, len(args))
+                self._trace()
             except ValueError as again:
                 if "mesh" not in str(again).lower():
                     raise
@@ -147,11 +150,8 @@ class JaxFunction:
         self.results = jax.tree.leaves(self._traced.out_info)
         self.callbacks: Sequence[Any] = ()
 
-    def _trace(self, donate_argnums: int | Sequence[int], count: int) -> None:
+    def _trace(self) -> None:
         with self._context():
-            self.donate_argnums = self._donated(donate_argnums, count)
-            flags = tuple(i in self.donate_argnums for i in range(count))
-            self.donated: list[bool] = self.inputs.spread(flags, "donate_argnums")
             self._traced = jax.jit(self._flat_step, keep_unused=True).trace(*self.arguments)
 
     def _flat_step(self, *arrays: Any) -> list[Any]:

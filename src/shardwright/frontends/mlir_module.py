@@ -24,6 +24,7 @@ from shardwright.ir.program import (
 )
 from shardwright.ir.state import pair_state
 from shardwright.ir.types import Location, TensorType, ValueId
+from shardwright.placement.annotations import sdy_shardings
 from shardwright.units import format_bytes
 
 _RETURNS = ("func.return", "stablehlo.return", "sdy.return")
@@ -310,7 +311,7 @@ def _combiner(regions: tuple[Block, ...]) -> str | None:
 def _split_annotation(text: str, count: int) -> list[str]:
     """The sharding of each result, from an attribute that covers all of an op's."""
     if text.startswith("#sdy.sharding_per_value"):
-        return [f"#sdy.sharding{part}" for part in re.findall(r"<mesh<.*?>, .*?>", text)]
+        return [f"#sdy.sharding{part}" for part in sdy_shardings(text)]
     if text.startswith("{{"):
         return re.findall(r"\{(?:[^{}]|\{[^{}]*\})*\}", text[1:-1])
     return [text] * count

@@ -19,6 +19,7 @@ CONSTANT = "stablehlo.constant"
 CUSTOM_CALL = "stablehlo.custom_call"
 PLATFORM_OPS = frozenset({CUSTOM_CALL, "chlo.ragged_dot"})  # not every backend has them
 CONTROL_FLOW = frozenset({WHILE, "stablehlo.case", "stablehlo.if"})
+STRUCTURAL = CONTROL_FLOW | {RETURN, BARRIER}  # they hand values on, and have no factor rule
 
 _DEFAULT = re.compile(
     r'(?!is_stable).*=(false|""|\[\]|array<i1: false(, false)*>)'

@@ -15,6 +15,8 @@ from shardwright.ir.rules.factors import FactorKind
 from shardwright.ir.schedule import Schedule
 from shardwright.ir.types import ValueId
 
+_INDEX_TYPES = ("i32", "i64", "ui32")
+
 
 class Role(StrEnum):
     PARAMETER = "parameters"
@@ -95,7 +97,7 @@ class Roles:
 
         def likeness(dims: int) -> tuple[float, ...]:
             types = [self._program.arguments[index].type for index, _ in members[dims]]
-            indexes = any(t.dtype in ("i32", "i64", "ui32") for t in types)
+            indexes = any(t.dtype in _INDEX_TYPES for t in types)
             deepest = max(dim for _, dim in members[dims])
             return indexes, -deepest, work[dims], members[dims][-1][0]
 
@@ -112,7 +114,7 @@ class Roles:
             elif is_state and feeds and index not in feeds:
                 roles.append(Role.OPTIMIZER)
             else:
-                is_index = argument.type.dtype in ("i32", "i64", "ui32")
+                is_index = argument.type.dtype in _INDEX_TYPES
                 roles.append(Role.PARAMETER if argument.type.rank and not is_index else Role.INPUT)
         return roles
 

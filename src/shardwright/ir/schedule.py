@@ -14,7 +14,7 @@ from shardwright.ir.program import (
     BARRIER,
     CONSTRAINT,
     CONTROL_FLOW,
-    RETURN,
+    STRUCTURAL,
     WHILE,
     Block,
     Op,
@@ -105,7 +105,7 @@ class Schedule:
                 for result, value in zip(op.results, op.operands):
                     self.origin[result] = self.origin.get(value, value)
             elif op.name in CONTROL_FLOW:
-                trips = self.assumed_trips if op.trips is None else op.trips
+                trips = self.trips(index)
                 for number, region in enumerate(op.regions):
                     share = trips + 1 - number if op.name == WHILE else 1 / len(op.regions)
                     self._flatten(region, index, runs * share)
@@ -155,6 +155,11 @@ class Schedule:
             ]
             self.overwritten.update(dying if op.name == WHILE else dying[:1])
 
+    def trips(self, index: int) -> int:
+        """How often a loop's body runs, as known or as assumed."""
+        known = self.ops[index].trips
+        return self.assumed_trips if known is None else known
+
     def enclosing(self, index: int, block: Block) -> int:
         """The op of `block` that is op `index`, or contains it."""
         while self.block[index] is not block:
@@ -202,7 +207,7 @@ class Schedule:
         in place writes as much as it is given.
         """
         op, root = self.ops[index], self.root[index]
-        if op.name in CONTROL_FLOW or op.name in (RETURN, BARRIER):
+        if op.name in STRUCTURAL:
             return ()
         members, count = self._members[root], len(op.operands)
         if op.name in _RENAMES and len(members) == 1:

@@ -7,7 +7,7 @@ reshard could as cheaply come before it, or after the kernel.
 
 from typing import NamedTuple
 
-from shardwright.ir.program import BARRIER, CONSTRAINT, CONTROL_FLOW, RETURN, WHILE, Op
+from shardwright.ir.program import CONSTRAINT, CONTROL_FLOW, RETURN, STRUCTURAL, WHILE, Op
 from shardwright.ir.schedule import TOP, Schedule
 from shardwright.ir.types import TensorType, ValueId
 from shardwright.mesh.partial_sums import PartialSums
@@ -48,8 +48,7 @@ class Nodes:
         self._add_control_flow()
         for index in reversed(range(len(schedule.ops))):
             op = schedule.ops[index]
-            structural = op.name in CONTROL_FLOW or op.name in (RETURN, BARRIER)
-            if not structural and not self._follow(index, op):
+            if op.name not in STRUCTURAL and not self._follow(index, op):
                 self._add_op(index, op)
 
     def new_port(self, options: Options) -> Port:

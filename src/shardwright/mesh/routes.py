@@ -12,7 +12,7 @@ from shardwright.hardware.model import Hardware
 from shardwright.mesh import route_kernels
 from shardwright.mesh.route_by_primes import route_by_primes
 from shardwright.mesh.route_graph import Cut, RouteGraph, cuts_of
-from shardwright.placement.hop_cost import hop_price, is_priced_by_result
+from shardwright.placement.hop_cost import route_seconds
 from shardwright.placement.mesh import Mesh
 from shardwright.placement.record import Hop
 from shardwright.placement.sharding import Sharding
@@ -48,7 +48,7 @@ class Routes:
         shardings: Iterable[Sharding],
         demanded: Iterable[Sharding] = (),
     ) -> None:
-        self._router, self._size_bytes = router, size_bytes
+        self._router = router
         self.number = {sharding: i for i, sharding in enumerate(dict.fromkeys(shardings))}
         capacities = [math.gcd(size, router.mesh.device_count) for size in shape]
         self._dims = sorted(
@@ -68,8 +68,9 @@ class Routes:
         always = np.array([not some for some in cuts])
         always[[self.number[s] for s in demanded if s in self.number]] = True
         for i, j in np.argwhere(np.isinf(self.seconds) & np.outer(always, always)):
-            self.seconds[i, j] = self._price(
-                ends[i], route_by_primes(router.mesh, ends[i], ends[j])
+            hops = route_by_primes(router.mesh, ends[i], ends[j])
+            self.seconds[i, j] = route_seconds(
+                router.hardware, router.mesh, hops, ends[i], size_bytes
             )
         # Only a sum can be completed by a mask, or be taken for another kind of partial value.
         combiners = np.array([s.combiner if s.partial else "" for s in ends])
@@ -89,15 +90,6 @@ class Routes:
         seconds = np.full((len(vertices),) * 2, np.inf)
         seconds[np.ix_(inside, inside)] = found
         return seconds
-
-    def _price(self, source: Sharding, hops: tuple[Hop, ...]) -> float:
-        total = 0.0
-        for hop in hops:
-            price = hop_price(self._router.hardware, self._router.mesh, hop.kind, hop.axes)
-            priced = hop.result if is_priced_by_result(hop.kind) else source
-            total += price.seconds(self._size_bytes / priced.ways)
-            source = hop.result
-        return total
 
     def hops(self, source: Sharding, target: Sharding) -> tuple[Hop, ...]:
         if source != target and (source, target) not in self._hops:

@@ -29,7 +29,7 @@ def trees(model: Model) -> tuple[Tree, Tree]:
 def mesh_in(*shardings: Any) -> Any:
     """The JAX mesh of the first NamedSharding in these pytrees, if there is one."""
     every = (
-        getattr(leaf, "sharding", leaf) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
+        leaf.sharding if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
         for leaf in jax.tree.leaves(shardings)
     )
     return next(
@@ -138,13 +138,12 @@ def _entries(spec: Any, mesh: Mesh) -> list[list[str]]:
         spec = spec.spec
     if not isinstance(spec, jax.P | tuple | list):
         raise InputError(f"expected a PartitionSpec, got {spec!r}")
-    return [
-        [OPEN]
-        if entry is jax.P.UNCONSTRAINED
-        else []
-        if entry is None
-        else [*map(str, entry)]
-        if isinstance(entry, tuple | list)
-        else [str(entry)]
-        for entry in spec
-    ]
+    return [*map(_axis_names, spec)]
+
+
+def _axis_names(entry: Any) -> list[str]:
+    if entry is jax.P.UNCONSTRAINED:
+        return [OPEN]
+    if isinstance(entry, tuple | list):
+        return [*map(str, entry)]
+    return [] if entry is None else [str(entry)]

@@ -12,7 +12,7 @@ from shardwright.errors import InputError
 from shardwright.files import PathLike
 from shardwright.hardware.catalog import find_hardware
 from shardwright.hardware.model import Hardware
-from shardwright.ir.program import BARRIER, CONTROL_FLOW, CUSTOM_CALL, RETURN, WHILE
+from shardwright.ir.program import CUSTOM_CALL, STRUCTURAL, WHILE
 from shardwright.ir.rules import has_rule
 from shardwright.ir.rules.custom import example_rule, with_known_rules, with_rules
 from shardwright.ir.schedule import Schedule
@@ -21,7 +21,7 @@ from shardwright.pipeline.models import Model, open_model
 from shardwright.pipeline.pins import mesh_in, resolve_batch_dims, resolve_pins
 from shardwright.placement.demands import MANUAL_REGION, program_mesh
 from shardwright.placement.mesh import Mesh
-from shardwright.placement.record import PlanRecord, Settings
+from shardwright.placement.record import Baseline, Estimate, MeshPlacement, PlanRecord, Settings
 from shardwright.solver.search import Budget
 from shardwright.units import parse_bytes
 
@@ -57,6 +57,26 @@ class Job:
     mesh: Mesh
     settings: Settings
     batch_dims: Mapping[int, int]
+
+    def record(
+        self,
+        placement: MeshPlacement,
+        estimate: Estimate,
+        baselines: tuple[Baseline, ...] = (),
+        warnings: Sequence[str] = (),
+    ) -> PlanRecord:
+        program = self.model.program
+        return PlanRecord(
+            program.fingerprint(),
+            program.source,
+            tuple((argument.name, argument.type) for argument in program.arguments),
+            self.hardware,
+            self.settings,
+            placement,
+            estimate,
+            baselines,
+            tuple(dict.fromkeys([*program.warnings, *_assumptions(self.schedule), *warnings])),
+        )
 
 
 def quiet(message: str) -> None:
@@ -128,22 +148,11 @@ def _limit(request: Request, hardware: Hardware) -> int:
 def search(
     job: Job, seconds: float | None = None, checked: bool = True, progress: Progress = quiet
 ) -> PlanRecord:
-    program = job.model.program
     searcher = MeshSearch(
         job.schedule, job.hardware, job.mesh, job.settings, job.batch_dims, progress
     )
     found = searcher.run(Budget(seconds=seconds))
-    record = PlanRecord(
-        program.fingerprint(),
-        program.source,
-        tuple((argument.name, argument.type) for argument in program.arguments),
-        job.hardware,
-        job.settings,
-        found.placement,
-        found.estimate,
-        found.baselines,
-        tuple(dict.fromkeys([*program.warnings, *_assumptions(job.schedule), *found.warnings])),
-    )
+    record = job.record(found.placement, found.estimate, found.baselines, found.warnings)
     if checked:
         progress("Checking the plan")
         violations = check(record, job.schedule)
@@ -154,8 +163,7 @@ def search(
 
 
 def _assumptions(schedule: Schedule) -> Iterator[str]:
-    structural = CONTROL_FLOW | {RETURN, BARRIER}
-    signatures = {op.signature for op in schedule.ops if op.name not in structural}
+    signatures = {op.signature for op in schedule.ops if op.name not in STRUCTURAL}
     opaque = {
         s for s in signatures if not has_rule(s) and any(t.rank for t in s.operands + s.results)
     }

@@ -36,14 +36,10 @@ def run_trial(job: Job, record: PlanRecord, devices: Any) -> Trial:
     arrays, _ = arrays_of(job.model)
     compiled, hlo = compile_and_dump(flat_jit(job, placement, devices).lower(*arrays))
 
-    def trips(index: int) -> int:
-        known = schedule.ops[index].trips
-        return schedule.assumed_trips if known is None else known
-
     priced: Counter[Collective] = Counter()
     for collective in priced_collectives(Dataflow(placement, schedule), record.hardware):
         priced[collective.kind] += round(collective.size_bytes)
-    actual = collective_bytes(hlo, trips)
+    actual = collective_bytes(hlo, schedule.trips)
     manual = any(op.name == MANUAL_REGION for op in schedule.ops)
     notes = ["a shard_map's own collectives are not priced, so XLA's bytes may be more"] * manual
     violations = list(_compare_bytes(priced, actual, source, at_least=manual))

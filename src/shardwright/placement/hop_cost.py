@@ -1,10 +1,10 @@
 """What one hop of a reshard moves and costs."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from shardwright.hardware.costs import Collective, Price, collective_price, memory_seconds_per_byte
 from shardwright.hardware.model import Hardware
-from shardwright.ir.types import TensorType
 from shardwright.placement.mesh import Axes, Mesh
 from shardwright.placement.record import Hop, LocalStep
 from shardwright.placement.sharding import Sharding
@@ -22,11 +22,21 @@ def is_priced_by_result(kind: Collective | LocalStep) -> bool:
     return kind is not Collective.REDUCE_SCATTER
 
 
-def hop_bytes(hop: Hop, source: Sharding, whole: TensorType) -> float:
-    return whole.size_bytes / (hop.result if is_priced_by_result(hop.kind) else source).ways
+def hop_bytes(hop: Hop, source: Sharding, size_bytes: int) -> float:
+    return size_bytes / (hop.result if is_priced_by_result(hop.kind) else source).ways
 
 
 def hop_seconds(
-    hardware: Hardware, mesh: Mesh, hop: Hop, source: Sharding, whole: TensorType
+    hardware: Hardware, mesh: Mesh, hop: Hop, source: Sharding, size_bytes: int
 ) -> float:
-    return hop_price(hardware, mesh, hop.kind, hop.axes).seconds(hop_bytes(hop, source, whole))
+    return hop_price(hardware, mesh, hop.kind, hop.axes).seconds(hop_bytes(hop, source, size_bytes))
+
+
+def route_seconds(
+    hardware: Hardware, mesh: Mesh, hops: Iterable[Hop], source: Sharding, size_bytes: int
+) -> float:
+    total = 0.0
+    for hop in hops:
+        total += hop_seconds(hardware, mesh, hop, source, size_bytes)
+        source = hop.result
+    return total

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shardwright.hardware.costs import Collective
 from shardwright.hardware.model import Hardware
-from shardwright.ir.schedule import Use
+from shardwright.ir.schedule import Schedule, Use
 from shardwright.ir.types import TensorType, ValueId
 from shardwright.placement.mesh import Axes, Mesh
 from shardwright.placement.sharding import Demand, Sharding
@@ -54,6 +54,10 @@ class Reshard:
     hops: tuple[Hop, ...]
     readers: tuple[Use, ...]
 
+    def site(self, schedule: Schedule) -> int:
+        """An op of the block that it runs in, and so as often as it does."""
+        return schedule.home[self.value] if self.before is None else self.before
+
 
 @dataclass(frozen=True, slots=True)
 class MeshPlacement:
@@ -65,6 +69,10 @@ class MeshPlacement:
     @property
     def results(self) -> tuple[Sharding, ...]:
         return self.strategies[-1].operands
+
+    def reads(self) -> dict[Use, int]:
+        """The number of the reshard that each use reads, if it does not read the value itself."""
+        return {use: n for n, reshard in enumerate(self.reshards) for use in reshard.readers}
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,9 +40,7 @@ def _each(
     schedule, mesh = flow.schedule, flow.placement.mesh
     for reshard in flow.placement.reshards:
         whole, now = schedule.program.types[reshard.value], flow.source_of(reshard)
-        runs = schedule.runs[
-            schedule.home[reshard.value] if reshard.before is None else reshard.before
-        ]
+        runs = schedule.runs[reshard.site(schedule)]
         # Partial sums are the producer's doing. Any other reshard serves its first reader.
         maker = schedule.producer[reshard.value]
         readers = [index for index, _ in reshard.readers] + [
@@ -54,8 +52,8 @@ def _each(
         for hop in reshard.hops:
             if isinstance(hop.kind, Collective):
                 size, seconds = (
-                    hop_bytes(hop, now, whole),
-                    hop_seconds(hardware, mesh, hop, now, whole),
+                    hop_bytes(hop, now, whole.size_bytes),
+                    hop_seconds(hardware, mesh, hop, now, whole.size_bytes),
                 )
                 yield (hop.kind, hop.axes, whole, line), (runs, runs * size, runs * seconds)
             now = hop.result

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardwright.solver.pool import Candidate, Pool, Prices, blend_prices, mix
-from shardwright.solver.problem import Ints, Mask, Problem
+from shardwright.solver.problem import Ints, Problem
 from shardwright.solver.relaxation import Relaxation
 from shardwright.solver.search import Budget, Status, solve
 
@@ -23,13 +23,12 @@ class LeastPeak:
     labels: Ints
 
 
-def least_peak(problem: Problem, start: Ints, allowed: Mask | None = None) -> LeastPeak:
+def least_peak(problem: Problem, start: Ints) -> LeastPeak:
     """Prices memory alone for a bound, then tries limits between that and the leanest plan.
 
     `start` is any plan that is not forbidden. The problem's own limit plays no part.
     """
-    if allowed is None:
-        allowed = np.ones(problem.label_starts[-1], bool)
+    allowed = np.ones(problem.label_starts[-1], bool)
     problem = replace(problem, limit=math.inf)
     pool = Pool(problem)
     best = pool.add(start)
@@ -56,7 +55,7 @@ def least_peak(problem: Problem, start: Ints, allowed: Mask | None = None) -> Le
         if best.peak <= low * (1 + _CLOSE):
             break
         limit = math.floor(low + min((best.peak - low) / 2, low * _CLOSE * 4**trial))
-        found = solve(replace(problem, limit=limit), _TRIAL_BUDGET, allowed)
+        found = solve(replace(problem, limit=limit), _TRIAL_BUDGET)
         if found.labels is not None:
             best = pool.add(found.labels) or best
         else:
