@@ -34,9 +34,9 @@ def specs(found):
     return {a["name"]: a["spec"] for a in found.as_dict()["arguments"]}
 
 
-def trial(found):
+def trial(found, spmd=False):
     """Compiles and runs a plan, and requires XLA's bytes and the unsharded values."""
-    result = run_trial(*for_this_platform(found._job, found._record), found._mesh(None))
+    result = run_trial(*for_this_platform(found._job, found._record), found._mesh(None), spmd)
     assert not result.violations, "\n".join(map(str, result.violations))
     assert result.worst_error is not None
     return result
@@ -73,7 +73,7 @@ def random_plan(step, args, seed, hardware="v5e:2x4", mesh=None):
     )
     labels = solve(noisy, Budget(gap=1e9, polish_steps=0)).labels
     estimate = Estimate(problem.cost(labels), 0.0, (), int(problem.profile(labels).max()), {})
-    record = job.record(model.placement(labels), estimate)
+    record = job.record(model.placement(labels), estimate)  # the checker prices it afresh
     violations = check(record, job.schedule)
     assert not violations, "\n".join(map(str, violations))
     return Plan(job, record)

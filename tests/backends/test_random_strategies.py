@@ -18,7 +18,12 @@ MACHINES = [("v5e:2x4", None), ("v5p:2x2x2", None), ("h100:8", None), ("h100:6",
 
 def assert_runs_as_priced(function, args, seed, machine):
     found = random_plan(function, args, seed, *machine)
-    compiled, hlo = compile_and_dump(found.jit().lower(*args))
+    for spmd in (False, True):
+        assert_compiles_as_priced(found, function, args, spmd)
+
+
+def assert_compiles_as_priced(found, function, args, spmd):
+    compiled, hlo = compile_and_dump(found.jit(spmd=spmd).lower(*args))
     assert_same(compiled(*args), jax.jit(function)(*args))
     ops = found._job.schedule.ops
     if all(op.name not in PLATFORM_OPS for op in ops):  # else it is planned again for a CPU

@@ -135,5 +135,5 @@ def test_annotations_in_a_file_are_obeyed(tmp_path):
 
 
 def test_annotations_for_another_machine(tmp_path):
-    with pytest.raises(InputError, match=r"the sharding of arg0: .* does not cover the 16 devices"):
+    with pytest.raises(InputError, match=r"model.mlir:6: it does not cover the 16 devices"):
         plan(saved(tmp_path, ANNOTATED), hardware="v5e:4x4")

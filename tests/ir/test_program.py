@@ -63,7 +63,7 @@ def test_only_carries_that_change_and_matter_stay_in_a_loop():
 def test_an_elementwise_chain_is_one_kernel_that_reads_and_writes_once():
     schedule = Schedule(program_of(lambda x: jnp.tanh(x * 2 + 1) * x, [shaped(64, 64)]), 1)
     assert len(set(schedule.root[:-1])) == 1
-    assert sum(len(schedule.traffic(index)) for index in range(len(schedule.ops))) == 2
+    assert sum(len(schedule.traffic[index]) for index in range(len(schedule.ops))) == 2
 
 
 def test_state_pairs_by_structure_and_not_by_order():

@@ -81,7 +81,7 @@ def both_rules(text):
 
 def ours(op, kind):
     rule = rule_of(op)
-    factors = [f for f, k in enumerate(rule.kinds) if k is kind]
+    factors = [f for f, k in enumerate(rule.kinds) if k is kind and not rule.slide(f)]
     return groups(rule.sizes, rule.operands + rule.results, factors)
 
 

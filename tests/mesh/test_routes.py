@@ -7,10 +7,11 @@ import pytest
 
 from shardwright.hardware.catalog import find_hardware
 from shardwright.ir.types import TensorType
+from shardwright.mesh.even_routes import Router
 from shardwright.mesh.route_by_primes import route_by_primes
-from shardwright.mesh.routes import Router, Routes
+from shardwright.mesh.routes import Routes
 from shardwright.mesh.strategies import Catalogue
-from shardwright.placement.hop_cost import hop_seconds
+from shardwright.placement.hop_cost import route_seconds
 from shardwright.placement.mesh import Mesh, ways
 
 CASES = [
@@ -79,16 +80,12 @@ def assert_arrives(hops, source, target, whole, mesh):
 def test_every_pair_arrives_within_memory_at_the_price_in_the_table(name, axes, shape, partial):
     hardware, mesh, tensor = find_hardware(name), Mesh.parse(axes), TensorType(shape, "f32")
     every = Catalogue(mesh).of_tensor(tensor, partial).shardings
-    routes = Routes(Router(hardware, mesh), shape, tensor.size_bytes, every)
+    routes = Routes(Router(hardware, mesh), tensor, every)
     whole = np.arange(1.0, np.prod(shape) + 1).reshape(shape)
     for (i, source), (j, target) in itertools.permutations(enumerate(every), 2):
         hops = routes.hops(source, target)
         assert_arrives(hops, source, target, whole, mesh)
-        states = [source, *(hop.result for hop in hops)]
-        price = sum(
-            hop_seconds(hardware, mesh, hop, state, tensor.size_bytes)
-            for hop, state in zip(hops, states)
-        )
+        price = route_seconds(hardware, mesh, hops, source, tensor)
         if all(axis.is_whole for axis in source.axes + target.axes):
             assert routes.seconds[i, j] == pytest.approx(price)
         else:

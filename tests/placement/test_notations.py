@@ -8,9 +8,11 @@ from shardwright import InputError
 from shardwright.backends.jax_runtime import device_mesh, named_sharding
 from shardwright.ir.types import TensorType
 from shardwright.mesh.strategies import Catalogue
-from shardwright.placement.annotations import read_annotation, write_sdy
 from shardwright.placement.mesh import Mesh
-from shardwright.placement.sharding import Demand, Sharding, spec_entries
+from shardwright.placement.notations import sdy as sdy_text
+from shardwright.placement.notations.annotations import read_annotation
+from shardwright.placement.sharding import Demand, Sharding
+from shardwright.placement.specs import spec_entries
 
 MESH = Mesh.parse("x=2,y=4")
 TENSOR = TensorType((8, 2, 4), "f32")
@@ -34,7 +36,7 @@ def test_annotations_mean_what_jax_means():
             for axes, size in zip(sharding.dims, sharding.local(TENSOR).shape)
         ]
         np.testing.assert_array_equal(np.transpose(ours), starts)
-        sdy = write_sdy(sharding.dims, "m").replace("@m", 'mesh<["x"=2, "y"=4]>')
+        sdy = sdy_text.write(sharding, MESH, "m").replace("@m", 'mesh<["x"=2, "y"=4]>')
         for text in (sdy, str(named._to_xla_hlo_sharding(3))):
             assert read_annotation(text, TENSOR, MESH) == Demand(sharding)
 

@@ -6,9 +6,9 @@ from functools import cache
 from shardwright.checker.violations import Kind, Violation
 from shardwright.ir.program import CONTROL_FLOW
 from shardwright.ir.schedule import TOP, Schedule
-from shardwright.ir.types import ValueId
+from shardwright.ir.types import TensorType, ValueId
 from shardwright.placement.record import MeshPlacement, PlanRecord, Reshard
-from shardwright.placement.sharding import Sharding, misfit
+from shardwright.placement.sharding import Sharding, misfit, unevenness
 
 
 def check_structure(record: PlanRecord, schedule: Schedule) -> Iterator[Violation]:
@@ -31,10 +31,11 @@ def check_structure(record: PlanRecord, schedule: Schedule) -> Iterator[Violatio
             yield Violation(
                 Kind.STRUCTURE, program.source, f"a pin is on tensor {index}, which is absent"
             )
-    unfit = cache(misfit)
-    for argument, sharding in zip(program.arguments, placement.arguments):
-        if problem := unfit(sharding, argument.type):
-            yield Violation(Kind.SHARDING, argument.name, problem)
+    unfit = cache(_unfit)
+    boundary = placement.arguments + placement.results
+    for end, sharding in zip(program.arguments + program.results, boundary):
+        if problem := unfit(sharding, end.type) or unevenness(sharding, end.type):
+            yield Violation(Kind.SHARDING, end.name, problem)
     pairs = zip(schedule.ops, placement.strategies)
     for (signature, strategy), op in {(op.signature, s): op for op, s in pairs}.items():
         if tuple(map(len, strategy)) != (len(op.operands), len(op.results)):
@@ -49,8 +50,15 @@ def check_structure(record: PlanRecord, schedule: Schedule) -> Iterator[Violatio
             yield Violation(Kind.STRUCTURE, f"reshard {number}", problem)
             continue
         for hop in reshard.hops:
-            if problem := unfit(hop.result, program.types[reshard.value]):
+            if problem := unfit(hop.result, program.types[reshard.value], in_route=True):
                 yield Violation(Kind.SHARDING, f"reshard {number}", problem)
+
+
+def _unfit(sharding: Sharding, whole: TensorType, in_route: bool = False) -> str | None:
+    cuts = sharding.halo_sizes or sharding.offsets or (sharding.extents and not in_route)
+    if cuts or sharding.device is not None:
+        return f"{sharding} is not a split over the mesh's axes alone, as those of a plan are"
+    return misfit(sharding, whole)
 
 
 def _malformed(

@@ -7,7 +7,7 @@ from shardwright.checker.dataflow import Dataflow
 from shardwright.checker.violations import Kind, Violation
 from shardwright.hardware.costs import Collective
 from shardwright.placement.mesh import Mesh, merged, ways
-from shardwright.placement.record import Hop, LocalStep
+from shardwright.placement.record import Hop, LocalStep, Recut
 from shardwright.placement.sharding import Sharding
 
 # Where a hop's axes come from, and where they go.
@@ -24,9 +24,9 @@ _ENDS: dict[Collective | LocalStep, tuple[str, str]] = {
 def check_routes(flow: Dataflow) -> Iterator[Violation]:
     for reshard in flow.placement.reshards:
         now = source = flow.source_of(reshard)
-        target = reshard.hops[-1].result
+        target, shape = reshard.hops[-1].result, flow.schedule.program.types[reshard.value].shape
         for hop in reshard.hops:
-            if not _is_sound(flow.placement.mesh, now, hop):
+            if not _is_sound(flow.placement.mesh, now, hop, shape):
                 over = ", ".join(map(str, hop.axes))
                 message = f"{hop.kind} over {over} does not take {now} to {hop.result}"
                 yield Violation(Kind.ROUTE, flow.place_of(reshard), message)
@@ -37,9 +37,15 @@ def check_routes(flow: Dataflow) -> Iterator[Violation]:
 
 
 @lru_cache(maxsize=4096)
-def _is_sound(mesh: Mesh, source: Sharding, hop: Hop) -> bool:
+def _is_sound(mesh: Mesh, source: Sharding, hop: Hop, shape: tuple[int, ...]) -> bool:
     """Puts the moved axes back on each side, and compares."""
     target = hop.result
+    if isinstance(hop.kind, Recut):
+        return source._replace(extents=()) == target._replace(extents=())
+    padded = [source.extent(d).padded or size for d, size in enumerate(shape)]
+    plain = (end._replace(extents=()) for end in (source, target))
+    if source.extents != target.extents or not all(end.is_even(padded) for end in plain):
+        return False
     if hop.kind is Collective.PERMUTE:
         return source[1:] == target[1:] and _stays_in_groups(mesh, source, hop)
     origin, destination = _ENDS[hop.kind]

@@ -1,6 +1,7 @@
-"""Checks that each op can turn its operands' pieces into its results' with no communication."""
+"""Checks that each op can turn its operands' pieces into its results' with no communication
+but its halos.
+"""
 
-import math
 from collections.abc import Iterator
 
 from shardwright.checker.violations import Kind, Violation
@@ -9,7 +10,7 @@ from shardwright.ir.rules import is_linear_in, rule_of
 from shardwright.ir.rules.factors import FactorKind, FactorRule
 from shardwright.ir.schedule import TOP, Schedule
 from shardwright.placement.demands import MANUAL_REGION
-from shardwright.placement.mesh import Axes, Axis, clash, merged
+from shardwright.placement.mesh import Axes, clash, deal
 from shardwright.placement.record import MeshPlacement, Strategy
 from shardwright.placement.sharding import Sharding
 
@@ -57,8 +58,8 @@ def _judge(op: Signature, strategy: Strategy) -> Finding | None:
     split: dict[int, Axes] = {}
     for tensor, sharding in zip(rule.operands + rule.results, strategy.operands + strategy.results):
         for factors, axes in zip(tensor, sharding.dims):
-            shares = _deal(axes, [rule.sizes[factor] for factor in factors])
-            if shares is None:
+            shares, placed = deal(axes, [rule.sizes[factor] for factor in factors])
+            if not placed:
                 return Kind.STRATEGY, f"cannot keep the pieces of {sharding} contiguous"
             for factor, share in zip(factors, shares):
                 if split.setdefault(factor, share) != share:
@@ -70,23 +71,6 @@ def _judge(op: Signature, strategy: Strategy) -> Finding | None:
     return _judge_partials(op, rule, strategy, split)
 
 
-def _deal(axes: Axes, sizes: list[int]) -> list[Axes] | None:
-    """Hands a dim's axes to its factors, major first, cutting one that spans two factors."""
-    left, shares = list(axes), []
-    for size in sizes:
-        share: list[Axis] = []
-        while left and size > 1:
-            taken = math.gcd(size, left[0].size)
-            if taken not in (size, left[0].size):
-                return None
-            piece, rest = left.pop(0).cut(taken)
-            left = [rest, *left] if rest.size > 1 else left
-            share.append(piece)
-            size //= taken
-        shares.append(merged(share))
-    return None if left else shares
-
-
 def _judge_partials(
     op: Signature, rule: FactorRule, strategy: Strategy, split: dict[int, Axes]
 ) -> Finding | None:
@@ -96,7 +80,7 @@ def _judge_partials(
     if partial:
         carried = strategy.operands[partial[0]].partial
         joined = [] if rule.accumulator is None else [rule.accumulator]
-        alike = all(strategy.operands[i][1:] == (carried, "add") for i in partial)
+        alike = all(strategy.operands[i][1:3] == (carried, "add") for i in partial)
         if not (alike and is_linear_in(op, tuple(sorted(partial + joined)))):
             return Kind.PARTIAL, f"is not linear in the partial sums of {_text(strategy)}"
     elif is_linear_in(op, ()):
@@ -105,7 +89,7 @@ def _judge_partials(
         return Kind.PARTIAL, f"splits along an axis that holds partial sums in {_text(strategy)}"
     expected = Sharding.of((), [*summed, *carried], rule.combiner)
     starts = [] if rule.accumulator is None else [strategy.operands[rule.accumulator]]
-    if any(sharding[1:] != expected[1:] for sharding in (*starts, *strategy.results)):
+    if any(sharding[1:3] != expected[1:3] for sharding in (*starts, *strategy.results)):
         over = ", ".join(map(str, expected.partial)) or "no axis"
         return Kind.PARTIAL, f"leaves partial results over {over}, unlike {_text(strategy)}"
     return None

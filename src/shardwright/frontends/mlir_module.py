@@ -6,12 +6,16 @@ from typing import Any
 from jax.extend.mlir import ir
 
 from shardwright.errors import InputError
+from shardwright.frontends.annotations import ANNOTATIONS, AnnotationReader
 from shardwright.frontends.locations import LocationReader
 from shardwright.ir.normalize import normalize
 from shardwright.ir.program import (
     CONSTANT,
     CONSTRAINT,
+    CONTROL_FLOW,
     CUSTOM_CALL,
+    DIRECTION,
+    GROUP,
     RETURN,
     Argument,
     Block,
@@ -23,25 +27,27 @@ from shardwright.ir.program import (
     signature,
 )
 from shardwright.ir.state import pair_state
-from shardwright.ir.types import Location, TensorType, ValueId
-from shardwright.placement.annotations import sdy_shardings
+from shardwright.ir.types import Location, OtherType, TensorType, ValueId, element_bits, read_type
+from shardwright.placement.notations.annotations import UNCONSTRAINED
 from shardwright.units import format_bytes
 
 _RETURNS = ("func.return", "stablehlo.return", "sdy.return")
-_ANNOTATIONS = ("sdy.sharding", "mhlo.sharding")
 _COLLECTIVES = re.compile(r"stablehlo\.(all_|collective_|reduce_scatter|partition_id|replica_id)")
+_STEERING = {"sdy.sharding_group": GROUP, "sdy.propagation_barrier": DIRECTION}
 _LARGE_CONSTANT_BYTES = 2**20
 
 Values = dict[Any, ValueId]
 
 
-def read_module(module: Any, source: str, names: tuple[str, ...] | None = None) -> Program:
-    """`names` replaces the argument names that the module carries."""
-    return _ModuleReader(module, source).read(names)
+def read_module(
+    module: Any, source: str, names: tuple[str, ...] | None = None, text: str = ""
+) -> Program:
+    """`names` replaces the argument names that the module carries. `text` gives errors a line."""
+    return _ModuleReader(module, source, text).read(names)
 
 
 class _ModuleReader:
-    def __init__(self, module: Any, source: str) -> None:
+    def __init__(self, module: Any, source: str, text: str = "") -> None:
         self._source = source
         self._symbols = {
             op.attributes["sym_name"].value: op.operation
@@ -49,6 +55,7 @@ class _ModuleReader:
             if "sym_name" in op.attributes
         }
         self._locations = LocationReader()
+        self._annotations = AnnotationReader(source, text, self._resolve_symbols)
         self._types: list[TensorType] = []
         self._known_types: dict[Any, TensorType] = {}
         self._signatures: dict[object, Signature] = {}
@@ -72,7 +79,8 @@ class _ModuleReader:
                 aliases[index] = attributes["tf.aliasing_output"].value
             donor = "jax.buffer_donor" in attributes and attributes["jax.buffer_donor"].value
             donated = bool(donor) or index in aliases
-            arguments.append(Argument(name, self._types[-1], donated, self._annotation(attributes)))
+            annotation = self._annotations.on_value(attributes, self._types[-1], name)
+            arguments.append(Argument(name, self._types[-1], donated, annotation))
         body = Block(tuple(values.values()), [])
         returned, location = self._copy_ops(entry, values, body.ops, None)
         body.ops.append(self._return(returned, location))
@@ -81,11 +89,15 @@ class _ModuleReader:
             attributes = _entry(main, "res_attrs", index)
             info = attributes["jax.result_info"].value if "jax.result_info" in attributes else ""
             name = path_name(info) or f"result.{index}"
-            results.append(Result(name, self._types[value], None, self._annotation(attributes)))
+            annotation = self._annotations.on_value(attributes, self._types[value], name)
+            results.append(Result(name, self._types[value], None, annotation))
         paired = pair_state(arguments, results, aliases)
         symbols = tuple(self._referenced.values())
         program = Program(self._source, tuple(arguments), paired, body, self._types, symbols)
         program.warnings += self._warnings
+        program.name = main.attributes["sym_name"].value
+        meshes = {name: op for name, op in self._symbols.items() if op.name == "sdy.mesh"}
+        program.mesh_symbols = {name: _text(op, "mesh") for name, op in meshes.items()}
         return normalize(program)
 
     def _main(self) -> Any:
@@ -111,15 +123,16 @@ class _ModuleReader:
     def _read_type(self, mlir_type: Any, where: object) -> TensorType:
         text = str(mlir_type)
         if text.startswith(("!stablehlo.token", "tuple<")):
-            return TensorType((), text)
+            return OtherType((), text)
         if re.match(r"tensor<[\dx]*[?*]", text):
             raise InputError(
                 f"{self._source}: {where} has the dynamic shape {text}. A plan needs static "
                 "shapes: lower the function for concrete sizes"
             )
-        parts = re.fullmatch(r"tensor<((?:\d+x)*)([\w<>]+)>", text)
-        found = parts and TensorType(tuple(map(int, parts[1].split("x")[:-1])), parts[2])
-        if not found or not found.is_tensor:
+        found = read_type(text)
+        if not (
+            found.is_tensor and re.fullmatch(r"[\w<>]+", found.dtype) and element_bits(found.dtype)
+        ):
             raise InputError(f"{self._source}: {where} has the unsupported type {text}")
         return found
 
@@ -141,6 +154,8 @@ class _ModuleReader:
             if name == "func.call" or (name == "stablehlo.composite" and not _is_chlo(op)):
                 callee = op.attributes["callee" if name == "func.call" else "decomposition"].value
                 results = self._inline(callee, operands, ops, location)
+            elif name == "sdy.named_computation":
+                results = self._inline_region(op, operands, ops, location)
             else:
                 results = self._copy_op(op, operands, values, ops, location, caller)
             values.update(zip(op.results, results))
@@ -161,6 +176,17 @@ class _ModuleReader:
         self._calling.pop()
         return self._constrain_all(function, "res_attrs", results, ops, location)
 
+    def _inline_region(
+        self, op: Any, operands: tuple[ValueId, ...], ops: list[Op], location: Location
+    ) -> tuple[ValueId, ...]:
+        def constrained(key: str, values: tuple[ValueId, ...]) -> tuple[ValueId, ...]:
+            given = {"sdy.sharding": op.attributes[key]} if key in op.attributes else {}
+            return self._constrain_each(values, given, ops, location)
+
+        block = op.regions[0].blocks[0]
+        values = dict(zip(block.arguments, constrained("in_shardings", operands)))
+        return constrained("out_shardings", self._copy_ops(block, values, ops, location)[0])
+
     def _copy_op(
         self,
         op: Any,
@@ -173,19 +199,21 @@ class _ModuleReader:
         name, attributes = op.name, dict(op.attributes.items())
         target = attributes["call_target_name"].value if name == CUSTOM_CALL else None
         if target == "Sharding" or name in ("sdy.sharding_constraint", "sdy.reshard"):
-            text = self._annotation(attributes, ("sharding", *_ANNOTATIONS))
-            if open_dims := re.search(r"unspecified_dims=\[.*?\]", _text(op, "backend_config")):
-                text = f"{text} {open_dims[0]}"
-            return (self._constrain(operands[0], text, ops, location),)
+            if "sharding" in attributes:
+                attributes = {"sdy.sharding": attributes["sharding"]}
+            return self._constrain_each(operands[:1], attributes, ops, location)
+        if name in _STEERING:
+            steers = {_STEERING[name]: _text(op, _STEERING[name])}
+            return (self._constrain(operands[0], UNCONSTRAINED, ops, location, steers),)
         manual = name == "sdy.manual_computation"
         self._manual_depth += manual
         regions = tuple([self._copy_region(region, values, caller) for region in op.regions])
         self._manual_depth -= manual
         results = tuple([self._new_value(v.type, f"{name} at {location}") for v in op.results])
-        annotation = self._annotation(attributes)
-        if annotation and not self._manual_depth:
-            attributes = {k: v for k, v in attributes.items() if k not in _ANNOTATIONS}
-        combiner = _combiner(regions)
+        marks = {key: attributes[key] for key in ANNOTATIONS if key in attributes}
+        if marks and not self._manual_depth:
+            attributes = {key: value for key, value in attributes.items() if key not in marks}
+        combiner = None if name in CONTROL_FLOW else _combiner(regions)
         types = tuple([id(self._types[value]) for value in operands + results])
         key = (name, tuple(attributes.items()), types, combiner, self._manual_depth)
         if key not in self._signatures:
@@ -193,10 +221,7 @@ class _ModuleReader:
                 name, attributes, operands, results, combiner, location
             )
         ops.append(Op(self._signatures[key], operands, results, location, regions))
-        if annotation:
-            parts = _split_annotation(annotation, len(results))
-            return tuple(self._constrain(v, text, ops, location) for v, text in zip(results, parts))
-        return results
+        return self._constrain_each(results, marks, ops, location) if marks else results
 
     def _copy_region(self, region: Any, values: Values, caller: Location | None) -> Block:
         source = region.blocks[0]
@@ -257,23 +282,31 @@ class _ModuleReader:
 
         return re.sub(r"@([\w.$]+)", resolve, text)
 
-    def _annotation(self, attributes: Any, keys: tuple[str, ...] = _ANNOTATIONS) -> str | None:
-        for key in keys:
-            if key in attributes:
-                return self._resolve_symbols(str(attributes[key])).strip('"')
-        return None
-
     def _constrain(
-        self, value: ValueId, text: str | None, ops: list[Op], location: Location
+        self,
+        value: ValueId,
+        text: str | None,
+        ops: list[Op],
+        location: Location,
+        steers: dict[str, str] | None = None,
     ) -> ValueId:
         if not text or self._manual_depth or not self._types[value].is_tensor:
             return value
         types = (self._types[value],)
         self._types.append(types[0])
         result = ValueId(len(self._types) - 1)
-        constraint = signature(CONSTRAINT, {"sharding": text}, types, types)
+        constraint = signature(CONSTRAINT, {"sharding": text, **(steers or {})}, types, types)
         ops.append(Op(constraint, (value,), (result,), location))
         return result
+
+    def _constrain_each(
+        self, values: tuple[ValueId, ...], attributes: Any, ops: list[Op], at: Location
+    ) -> tuple[ValueId, ...]:
+        """By an attribute that covers all of the values."""
+        if self._manual_depth:
+            return values
+        texts = self._annotations.on_values(attributes, [self._types[v] for v in values], at)
+        return tuple(self._constrain(value, text, ops, at) for value, text in zip(values, texts))
 
     def _constrain_all(
         self, function: Any, key: str, values: tuple[ValueId, ...], ops: list[Op], at: Location
@@ -281,7 +314,7 @@ class _ModuleReader:
         if key not in function.attributes:
             return values
         return tuple(
-            self._constrain(value, self._annotation(_entry(function, key, i)), ops, at)
+            self._constrain_each((value,), _entry(function, key, i), ops, at)[0]
             for i, value in enumerate(values)
         )
 
@@ -301,17 +334,9 @@ def _is_chlo(composite: Any) -> bool:
 
 
 def _combiner(regions: tuple[Block, ...]) -> str | None:
-    if len(regions) != 1 or len(regions[0].ops) != 2 or len(regions[0].arguments) != 2:
+    """Of the last region, which in `select_and_scatter` is the scatter."""
+    if not regions or len(regions[-1].ops) != 2 or len(regions[-1].arguments) != 2:
         return None
-    op, end = regions[0].ops
-    simple = set(op.operands) == set(regions[0].arguments) and set(end.operands) == set(op.results)
+    op, end = regions[-1].ops
+    simple = set(op.operands) == set(regions[-1].arguments) and set(end.operands) == set(op.results)
     return op.name.removeprefix("stablehlo.") if simple else None
-
-
-def _split_annotation(text: str, count: int) -> list[str]:
-    """The sharding of each result, from an attribute that covers all of an op's."""
-    if text.startswith("#sdy.sharding_per_value"):
-        return [f"#sdy.sharding{part}" for part in sdy_shardings(text)]
-    if text.startswith("{{"):
-        return re.findall(r"\{(?:[^{}]|\{[^{}]*\})*\}", text[1:-1])
-    return [text] * count

@@ -38,7 +38,7 @@ def read_stablehlo(text: str, source: str) -> Program:
             module = ir.Module.parse(text)
         except ir.MLIRError as error:
             raise _parse_error(error, text, source) from None
-        program = read_module(module, source)
+        program = read_module(module, source, text=text)
     return _name_file(program)
 
 

@@ -13,6 +13,8 @@ from shardwright.ir.types import Location, TensorType, ValueId
 
 RETURN = "return"
 CONSTRAINT = "sharding_constraint"
+GROUP = "group_id"  # of a constraint: those with the same have one sharding
+DIRECTION = "allowed_direction"  # of a constraint: 0 lets nothing propagate, 1 forward, 2 back
 WHILE = "stablehlo.while"
 BARRIER = "stablehlo.optimization_barrier"
 CONSTANT = "stablehlo.constant"
@@ -130,6 +132,8 @@ class Program:
     types: list[TensorType]  # by value
     symbols: tuple[str, ...] = ()  # MLIR text of what opaque ops refer to by name
     warnings: list[str] = field(default_factory=list)
+    name: str = "main"
+    mesh_symbols: Mapping[str, str] = field(default_factory=dict)  # the text of each `sdy.mesh`
 
     def fingerprint(self) -> str:
         """A hash of what the program computes. Names and source lines do not enter it."""

@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from shardwright.ir.program import BARRIER, CONTROL_FLOW, WHILE, Op, Signature
+from shardwright.ir.carries import carries
+from shardwright.ir.program import BARRIER, CONTROL_FLOW, Op, Signature
 from shardwright.ir.rules import rule_of
-from shardwright.ir.rules.factors import FactorKind
 from shardwright.ir.schedule import Schedule
 from shardwright.ir.types import ValueId
 
@@ -141,17 +141,16 @@ def _factor_places(op: Signature) -> dict[int, list[tuple[int, int]]]:
     for tensor, dims in enumerate(rule.operands + rule.results):
         for dim, factors in enumerate(dims):
             major = next((f for f in factors if rule.sizes[f] > 1), None)
-            if major is not None and rule.kinds[major] is not FactorKind.WHOLE:
+            if major is not None and rule.is_free(major):
                 places[major].append((tensor, dim))
     return places
 
 
 def _handed_on(op: Op) -> list[tuple[ValueId, ValueId]]:
-    """The pairs of values that are one tensor on either side of a barrier, loop or branch."""
-    if op.name == BARRIER:
-        sides = [op.operands]
-    elif op.name == WHILE:
-        sides = [op.operands, op.regions[1].arguments, op.regions[1].ops[-1].operands]
-    else:
-        sides = [region.ops[-1].operands for region in op.regions if op.name in CONTROL_FLOW]
-    return [pair for side in sides for pair in zip(side, op.results)]
+    if op.name != BARRIER and op.name not in CONTROL_FLOW:
+        return []
+    return [
+        (other, carry.values[0])
+        for carry in carries(op)
+        for other in (*(user.operands[i] for user, i in carry.feeds), carry.values[-1])
+    ]

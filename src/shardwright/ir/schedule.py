@@ -87,6 +87,7 @@ class Schedule:
             if not argument.donated
         }
         self._find_in_place()
+        self.traffic = [self._traffic(index) for index in range(len(self.ops))]
 
     def _flatten(self, block: Block, owner: int, runs: float) -> None:
         first = len(self.ops)
@@ -200,7 +201,7 @@ class Schedule:
         index = self.producer[value]
         return self.home[value] == index + 1 and index != TOP and self.ops[index].name == WHILE
 
-    def traffic(self, index: int) -> tuple[int, ...]:
+    def _traffic(self, index: int) -> tuple[int, ...]:
         """The tensors that an op moves to or from memory, by position in operands + results.
 
         One that stands twice is moved twice. A slice reads as much as it yields, and an update

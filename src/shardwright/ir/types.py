@@ -8,12 +8,16 @@ from typing import NewType
 
 ValueId = NewType("ValueId", int)
 
+DYNAMIC = -(2**63)  # MLIR's own mark for a size that is known only at run time
+
 
 @cache
 def element_bits(dtype: str) -> int:
     """Bits that one element takes in memory. A boolean takes a byte, and a token nothing."""
     if inner := re.fullmatch(r"complex<(.*)>", dtype):
         return 2 * element_bits(inner[1])
+    if dtype == "index":
+        return 64
     width = re.match(r"(?:[su]?i|[bt]?f)(\d+)", dtype)
     if not width:
         return 0
@@ -22,9 +26,9 @@ def element_bits(dtype: str) -> int:
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """A static shape and an element type in MLIR's spelling. Prints as `f32[8,128]`.
+    """A shape and an element type in MLIR's spelling. Prints as `f32[8,128]`.
 
-    A token or tuple is a scalar whose `dtype` is its whole MLIR type.
+    A plan needs static shapes, so only the shard dialect and TensorFlow bring `DYNAMIC` sizes.
     """
 
     shape: tuple[int, ...]
@@ -39,8 +43,13 @@ class TensorType:
         return -(-math.prod(self.shape) * element_bits(self.dtype) // 8)
 
     @property
+    def traffic_bytes(self) -> float:
+        """Not rounded up to a byte, so that the pieces of an array of nibbles add up to it."""
+        return math.prod(self.shape) * element_bits(self.dtype) / 8
+
+    @property
     def is_tensor(self) -> bool:
-        return element_bits(self.dtype) > 0
+        return True
 
     @property
     def is_float(self) -> bool:
@@ -54,13 +63,41 @@ class TensorType:
     def with_shape(self, shape: tuple[int, ...]) -> "TensorType":
         return TensorType(shape, self.dtype)
 
+    def with_size(self, dim: int, size: int) -> "TensorType":
+        return self.with_shape((*self.shape[:dim], size, *self.shape[dim + 1 :]))
+
     def mlir(self) -> str:
-        if not self.is_tensor:
-            return self.dtype
-        return f"tensor<{''.join(f'{size}x' for size in self.shape)}{self.dtype}>"
+        return f"tensor<{''.join(f'{size_text(size)}x' for size in self.shape)}{self.dtype}>"
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        return f"{self.dtype}[{','.join(map(size_text, self.shape))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class OtherType(TensorType):
+    """What is never split, such as a token, a tuple or an `index`. `dtype` is its MLIR text."""
+
+    @property
+    def is_tensor(self) -> bool:
+        return False
+
+    def with_shape(self, shape: tuple[int, ...]) -> TensorType:
+        return self
+
+    def mlir(self) -> str:
+        return self.dtype
+
+
+def read_type(text: str) -> TensorType:
+    parts = re.fullmatch(r"tensor<((?:[\d?]+x)*)([^*].*)>", text, re.S)
+    if not parts:
+        return OtherType((), text)
+    sizes = parts[1].split("x")[:-1]
+    return TensorType(tuple(DYNAMIC if size == "?" else int(size) for size in sizes), parts[2])
+
+
+def size_text(size: int) -> str:
+    return "?" if size == DYNAMIC else str(size)
 
 
 @dataclass(frozen=True, slots=True)

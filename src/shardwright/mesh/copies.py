@@ -150,7 +150,8 @@ class Copies:
 
     def _new_port(self, source: Port, readers: list[_Reader]) -> Port:
         every = [source.options, *(reader.port.options for reader in readers)]
-        return self._nodes.new_port(self._nodes.catalogue.union(every))
+        shape = self._schedule.program.types[readers[0].value].shape
+        return self._nodes.new_port(self._nodes.catalogue.union(every, shape))
 
     def _rest(
         self, value: ValueId, made: Port, port: Port, readers: list[_Reader], barriers: list[Use]

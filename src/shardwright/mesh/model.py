@@ -1,25 +1,27 @@
 """The mesh level as a solver problem, and the way back from labels to a placement."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from shardwright.errors import InputError
 from shardwright.hardware.costs import memory_seconds_per_byte, seconds_per_flop
 from shardwright.hardware.model import Hardware
-from shardwright.ir.program import BARRIER
+from shardwright.ir.program import BARRIER, CONSTRAINT, Signature
 from shardwright.ir.rules import rule_of
 from shardwright.ir.rules.contraction import precision
 from shardwright.ir.schedule import Schedule, Use
-from shardwright.ir.types import TensorType, ValueId
+from shardwright.ir.types import TensorType, ValueId, element_bits
 from shardwright.mesh.copies import Copies, Copy
+from shardwright.mesh.even_routes import Router
+from shardwright.mesh.halos import Halos, price_halos
 from shardwright.mesh.nodes import Nodes, Port
-from shardwright.mesh.routes import Router, Routes
-from shardwright.mesh.strategies import Catalogue, Options
+from shardwright.mesh.ragged import Ragged
+from shardwright.mesh.routes import Routes
+from shardwright.mesh.strategies import Catalogue, Options, Space
+from shardwright.placement.demands import op_demands
 from shardwright.placement.mesh import Mesh
 from shardwright.placement.record import MeshPlacement, Reshard, Settings, Strategy
 from shardwright.placement.sharding import Sharding
@@ -30,32 +32,27 @@ _TIE_BREAK = 1e-10
 _JUST_UNDER = 1 - 1e-14  # lets a size be rounded up to whole bytes despite a share such as 1/3
 
 
-class Holding(NamedTuple):
-    """Memory that a value takes, or with `source` that a copy of it takes if it differs."""
-
-    value: ValueId
-    source: Port | None
-    port: Port
-    slots: range
-    counts: tuple[bool, bool] = (False, True)  # the source's piece, and the port's
-
-
 class MeshModel:
     def __init__(
         self, schedule: Schedule, hardware: Hardware, mesh: Mesh, settings: Settings
     ) -> None:
         self.schedule, self.hardware, self.mesh = schedule, hardware, mesh
-        self.nodes = Nodes(schedule, Catalogue(mesh), settings)
+        self.nodes = Nodes(schedule, Catalogue(mesh, _ragged(schedule, mesh)), settings)
         self._copies = Copies(self.nodes)
         self._builder = ProblemBuilder()
         self._builder.sizes += self.nodes.sizes
         self._tables: dict[object, int] = {}
         self._numbers: dict[tuple[Routes, Options], Ints] = {}
         self._per_byte = memory_seconds_per_byte(hardware.device)
-        self._bytes = _sizes(schedule.program.types)
+        self._kinds = _kinds(schedule.program.types)
+        sizes = {
+            id(whole): whole.traffic_bytes for whole in {id(t): t for t in self._kinds}.values()
+        }
+        self._bytes = [sizes[id(whole)] for whole in self._kinds]
         self._routes = self._find_routes()
-        self.holdings: list[Holding] = []
+        self._halos: dict[tuple[Signature, Space], Halos] = {}
         self._price_kernels()
+        self._price_halos()
         self._prefer_plain_specs()
         self._price_copies()
         self._hold_values()
@@ -66,41 +63,39 @@ class MeshModel:
             number = self._tables[key] = self._builder.table(make())
         return number
 
-    def _shape(self, value: ValueId) -> tuple[tuple[int, ...], int]:
-        return self.schedule.program.types[value].shape, self._bytes[value]
-
-    def _find_routes(self) -> dict[tuple[tuple[int, ...], int], Routes]:
-        pairs = dict.fromkeys(
-            (self._shape(copy.value), copy.source_port.options, copy.port.options)
-            for copy in self._copies.copies
-        )
+    def _find_routes(self) -> dict[int, Routes]:
+        """By the identity of a kind of tensor, which is quicker to hash than the kind."""
+        pairs = {
+            (id(self._kinds[c.value]), c.source_port.options, c.port.options): self._kinds[c.value]
+            for c in self._copies.copies
+        }
         if sum(len(a.share) * len(b.share) for _, a, b in pairs) > _MOST_ENTRIES:
             raise InputError(
                 f"{self.schedule.program.source}: on the {len(self.mesh.axes)} axes of the mesh "
                 f"{self.mesh}, its ops have too many strategies to search. Merge two of the axes"
             )
-        ends: dict[tuple[tuple[int, ...], int], dict[Options, None]] = defaultdict(dict)
-        for shape, source, target in pairs:
-            ends[shape][source] = ends[shape][target] = None
+        ends: dict[TensorType, dict[Options, None]] = defaultdict(dict)
+        for (_, source, target), whole in pairs.items():
+            ends[whole][source] = ends[whole][target] = None
         router = Router(self.hardware, self.mesh)
         return {
-            shape: Routes(
+            id(whole): Routes(
                 router,
-                *shape,
+                whole,
                 (sharding for options in every for sharding in options.shardings),
                 demanded=(options.shardings[0] for options in every),
             )
-            for shape, every in ends.items()
+            for whole, every in ends.items()
         }
 
     def _price_kernels(self) -> None:
         """A kernel takes the longer of its time on the matrix unit and its time in memory."""
         schedule, nodes = self.schedule, self.nodes
         matmuls = {i for i in nodes.spaces if rule_of(schedule.ops[i].signature).flops}
-        fed: dict[int, list[tuple[Options, int]]] = defaultdict(list)
+        fed: dict[int, list[tuple[Options, float]]] = defaultdict(list)
         for index, op in enumerate(schedule.ops):
             root, runs = schedule.root[index], schedule.runs[index]
-            for position in schedule.traffic(index) if runs else ():
+            for position in schedule.traffic[index] if runs else ():
                 value = (op.operands + op.results)[position]
                 is_operand = position < len(op.operands)
                 node, options = nodes.wanted[index][position] if is_operand else nodes.made[value]
@@ -114,17 +109,36 @@ class MeshModel:
         for root, traffic in fed.items():
             self._price_matmul(root, tuple(traffic))
 
-    def _price_matmul(self, root: int, traffic: tuple[tuple[Options, int], ...]) -> None:
+    def _price_matmul(self, root: int, traffic: tuple[tuple[Options, float], ...]) -> None:
         op, (node, space) = self.schedule.ops[root].signature, self.nodes.spaces[root]
 
         def roofline() -> Floats:
             compute = rule_of(op).flops * seconds_per_flop(self.hardware.device, *precision(op))
             moved = np.sum([options.share * size for options, size in traffic], axis=0)
-            seconds: Floats = np.maximum(compute * space.work_share, moved * self._per_byte)
+            seconds: Floats = np.maximum(
+                compute * self._halos_of(op, space).work_share, moved * self._per_byte
+            )
             return seconds
 
         table = self._table((op, space, traffic), roofline)
         self._builder.cost(node, ALONE, table, self.schedule.runs[root])
+
+    def _halos_of(self, op: Signature, space: Space) -> Halos:
+        if (op, space) not in self._halos:
+            self._halos[op, space] = price_halos(self.hardware, self.mesh, op, space)
+        return self._halos[op, space]
+
+    def _price_halos(self) -> None:
+        schedule = self.schedule
+        for index, (node, space) in self.nodes.spaces.items():
+            if space.sliding:
+                op, slot = schedule.ops[index].signature, 3 * schedule.root[index]
+                halos = self._halos_of(op, space)
+                seconds = self._table((op, space, "halo seconds"), lambda: halos.seconds)  # noqa: B023
+                self._builder.cost(node, ALONE, seconds, schedule.runs[index] or 1e-30)
+                if halos.held_bytes.any():
+                    held = self._table((op, space, "halo bytes"), lambda: halos.held_bytes)  # noqa: B023
+                    self._builder.hold(node, ALONE, held, slot, slot + 2)
 
     def _prefer_plain_specs(self) -> None:
         """Among equal plans, arguments should have whole axes in the mesh's order.
@@ -140,7 +154,7 @@ class MeshModel:
 
     def _ends(self, value: ValueId, source: Options, target: Options) -> tuple[Routes, Ints, Ints]:
         """The routes, and the source's and target's numbers in them as a column and a row."""
-        routes = self._routes[self._shape(value)]
+        routes = self._routes[id(self._kinds[value])]
         for options in (source, target):
             if (routes, options) not in self._numbers:
                 self._numbers[routes, options] = np.array(
@@ -148,12 +162,14 @@ class MeshModel:
                 )
         return routes, self._numbers[routes, source][:, None], self._numbers[routes, target][None]
 
-    def _copy_bytes(self, holding: Holding) -> Floats:
-        assert holding.source is not None
-        source, target = holding.source.options, holding.port.options
-        _, rows, columns = self._ends(holding.value, source, target)
-        shares = holding.counts[0] * source.share[:, None] + holding.counts[1] * target.share
-        sizes: Floats = np.where(rows != columns, _round_up(shares * self._bytes[holding.value]), 0)
+    def _copy_bytes(self, copy: Copy, counts: tuple[bool, bool]) -> Floats:
+        """`counts` says whether the source's piece does, and whether the copy's."""
+        source, target = copy.source_port.options, copy.port.options
+        _, rows, columns = self._ends(copy.value, source, target)
+        before, after = (_round_up(end.share * self._bytes[copy.value]) for end in (source, target))
+        sizes: Floats = np.where(
+            rows != columns, counts[0] * before[:, None] + counts[1] * after, 0
+        )
         return sizes
 
     def _price_copies(self) -> None:
@@ -163,17 +179,14 @@ class MeshModel:
                 continue
             fused = copy.value in self.schedule.fused
             early = self._copies.early.get(copy.value) is copy
-            holding = Holding(
-                copy.value, copy.source_port, copy.port, copy.slots, (fused or early, not early)
-            )
-            key = (self._shape(copy.value), copy.source_port.options, copy.port.options)
+            counts = (fused or early, not early)
+            key = (id(self._kinds[copy.value]), copy.source_port.options, copy.port.options)
             ends = (copy.source_port.node, copy.port.node)
-            seconds = self._table((key, fused), lambda: self._copy_seconds(copy, fused))  # noqa: B023
+            seconds = self._table((key, fused), partial(self._copy_seconds, copy, fused))
             # A loop of no trips must still not be given a route that does not exist.
             self._builder.cost(*ends, seconds, copy.runs or 1e-30)
-            sizes = self._table((key, holding.counts), lambda: self._copy_bytes(holding))  # noqa: B023
+            sizes = self._table((key, counts), partial(self._copy_bytes, copy, counts))
             self._builder.hold(*ends, sizes, copy.slots.start, copy.slots.stop)
-            self.holdings.append(holding)
 
     def _copy_seconds(self, copy: Copy, fused: bool) -> Floats:
         source, target = copy.source_port.options, copy.port.options
@@ -196,15 +209,6 @@ class MeshModel:
                 size = self._bytes[value]
                 table = self._table((options, size), lambda: _round_up(options.share * size))  # noqa: B023
                 self._builder.hold(node, ALONE, table, span.start, span.stop)
-                self.holdings.append(Holding(value, None, Port(node, options), span))
-
-    def held_bytes(self, holding: Holding, labels: list[int]) -> int:
-        ports = (holding.source or holding.port, holding.port)
-        ends = [port.options.shardings[labels[port.node]] for port in ports]
-        if holding.source and ends[0] == ends[1]:
-            return 0
-        share = sum(counted / end.ways for counted, end in zip(holding.counts, ends))
-        return math.ceil(share * self._bytes[holding.value] * _JUST_UNDER)
 
     def argument_shardings(self, labels: Ints) -> tuple[Sharding, ...]:
         ports = (self.nodes.made[value] for value in self.schedule.program.body.arguments)
@@ -240,7 +244,7 @@ class MeshModel:
                 copy.value,
                 source,
                 copy.before,
-                self._routes[self._shape(copy.value)].hops(at(copy.source_port), at(copy.port)),
+                self._routes[id(self._kinds[copy.value])].hops(at(copy.source_port), at(copy.port)),
                 tuple(readers),
             )
             for copy, source, readers in real
@@ -248,6 +252,17 @@ class MeshModel:
         return MeshPlacement(
             self.mesh, self.argument_shardings(chosen), tuple(strategies), reshards
         )
+
+
+def _ragged(schedule: Schedule, mesh: Mesh) -> Ragged:
+    ops = {op.signature: op for op in schedule.ops}
+    demanded = (
+        (demand.sharding, op.results[0])
+        for op, example in ops.items()
+        if op.name == CONSTRAINT
+        for demand in op_demands(example, schedule.program, mesh)
+    )
+    return Ragged(mesh, ops, demanded)
 
 
 def _oddness(options: Options, mesh: Mesh) -> Floats:
@@ -259,9 +274,14 @@ def _oddness(options: Options, mesh: Mesh) -> Floats:
     return np.array([*map(oddness, options.shardings)])
 
 
-def _sizes(types: list[TensorType]) -> list[int]:
-    known: dict[int, int] = {}
-    return [known.get(id(t)) or known.setdefault(id(t), t.size_bytes) for t in types]
+def _kinds(types: list[TensorType]) -> list[TensorType]:
+    """Types that differ only in what their bits mean are one object, and share their routes."""
+    alike: dict[TensorType, TensorType] = {}
+    known: dict[int, TensorType] = {}
+    for whole in {id(t): t for t in types}.values():
+        plain = TensorType(whole.shape, f"i{element_bits(whole.dtype)}")
+        known[id(whole)] = alike.setdefault(plain, plain)
+    return [known[id(t)] for t in types]
 
 
 def _round_up(sizes: Floats) -> Floats:

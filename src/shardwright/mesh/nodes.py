@@ -60,6 +60,10 @@ class Nodes:
     ) -> Port:
         return self.new_port(self.catalogue.of_tensor(tensor, partial, demand))
 
+    def _end_port(self, tensor: TensorType, demand: Demand | None) -> Port:
+        """JAX passes no array in or out that is cut unevenly."""
+        return self.new_port(self.catalogue.of_tensor(tensor, demand=demand, even=True))
+
     def _add_boundary(self, settings: Settings) -> None:
         """State shares one node with the result that replaces it, so it leaves as it entered."""
         program = self.schedule.program
@@ -79,12 +83,10 @@ class Nodes:
                     f"{program.arguments[state].name} is donated, but is told to enter as {theirs} "
                     f"and leave as {mine}, so its memory may not be reused"
                 )
-        ports = [
-            self._free_port(a.type, demand=demands.get(i)) for i, a in enumerate(program.arguments)
-        ]
+        ports = [self._end_port(a.type, demands.get(i)) for i, a in enumerate(program.arguments)]
         self.made.update(zip(program.body.arguments, ports))
         self.wanted[-1] = tuple(
-            ports[tied[i]] if i in tied else self._free_port(r.type, demand=on_results.get(i))
+            ports[tied[i]] if i in tied else self._end_port(r.type, on_results.get(i))
             for i, r in enumerate(program.results)
         )
 
@@ -142,7 +144,8 @@ class Nodes:
         if op.name == CONSTRAINT:
             ports = [self._free_port(op.signature.results[0], demand=demands[0])] * 2
         elif op.name == MANUAL_REGION:
-            ports = [self.new_port(self.catalogue.options([d.sharding])) for d in demands]
+            ends = zip(demands, op.signature.operands + op.signature.results)
+            ports = [self.new_port(self.catalogue.options([d.sharding], t.shape)) for d, t in ends]
         else:
             space = self.catalogue.space(op.signature, self._partial.modes[op])
             self.sizes.append(len(space.work_share))

@@ -9,8 +9,7 @@ from collections import Counter
 from shardwright.hardware.costs import Collective
 from shardwright.hardware.family import prime_factors
 from shardwright.mesh.route_graph import footprint
-from shardwright.placement.annotations import prime_pieces
-from shardwright.placement.mesh import Axes, Axis, Mesh, merged, ways
+from shardwright.placement.mesh import Axes, Axis, Mesh, merged, prime_pieces, ways
 from shardwright.placement.record import Hop, LocalStep
 from shardwright.placement.sharding import Sharding
 

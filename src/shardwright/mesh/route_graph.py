@@ -51,16 +51,17 @@ class RouteGraph:
         self,
         hardware: Hardware,
         mesh: Mesh,
+        axes: Axes,
         capacities: tuple[int, ...],
         cuts: frozenset[Cut],
         partial: bool,
     ) -> None:
-        self._mesh = mesh
+        self._axes = axes
         self.vertex: dict[Sharding, int] = {}
         self._moves: dict[Move, int] = {}
         edges: list[tuple[int, int, int]] = []
-        atom_sets = [mesh.axes] * (not cuts) + [
-            tuple(p for a in mesh.axes for p in (a.cut(major) if a.name == name else [a]))
+        atom_sets = [axes] * (not cuts) + [
+            tuple(p for a in axes for p in (a.cut(major) if a.name == name else [a]))
             for name, major in sorted(cuts)
         ]
         for atoms in atom_sets:
@@ -80,7 +81,7 @@ class RouteGraph:
             rate * self.share[np.where(by_result[self.move_of_edge], self.heads, self.tails)]
         )
 
-    def seconds(self, size_bytes: int) -> Floats:
+    def seconds(self, size_bytes: float) -> Floats:
         """The cost of each edge, for a tensor of that whole size."""
         seconds: Floats = self._latency + self._rate * size_bytes
         return seconds
@@ -132,7 +133,7 @@ class RouteGraph:
 
     def _permutes(self) -> Ints:
         """Shardings with pieces of one shape differ only in which device holds which."""
-        axes = self._mesh.axes
+        axes = self._axes
         alike: dict[object, list[int]] = defaultdict(list)
         numbers: dict[object, int] = {}
         prints = np.zeros((len(self.vertex), len(axes)), np.int64)

@@ -1,115 +1,118 @@
-"""Reshard routes for one tensor type. The cost tables and the plan's hops both come from here.
+"""Reshard routes between any shardings of a tensor. Cost tables and hops both come from here.
 
-No route holds a piece larger than both its source's and its target's.
+Collectives need pieces of one size. So where an end is uneven, a route first recuts the tensor as
+if it were padded to a shape that both ends divide, moves that, and recuts it again.
 """
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from shardwright.hardware.model import Hardware
-from shardwright.mesh import route_kernels
-from shardwright.mesh.route_by_primes import route_by_primes
-from shardwright.mesh.route_graph import Cut, RouteGraph, cuts_of
+from shardwright.ir.types import TensorType
+from shardwright.mesh.even_routes import EvenRoutes, Router
 from shardwright.placement.hop_cost import route_seconds
-from shardwright.placement.mesh import Mesh
-from shardwright.placement.record import Hop
-from shardwright.placement.sharding import Sharding
-from shardwright.solver.problem import Floats, Ints
+from shardwright.placement.mesh import ways
+from shardwright.placement.record import Hop, Recut
+from shardwright.placement.sharding import Extent, Sharding
+
+Shape = tuple[int, ...]
 
 
-class Router:
-    """Shares one graph among the shapes that split alike, in whatever order their dims come."""
+def padded_shape(shape: Shape, *counts: Iterable[int]) -> Shape:
+    """The least that divides into each of these numbers of pieces, which are by dim."""
+    return tuple(size + -size % math.lcm(*each) for size, *each in zip(shape, *counts))
 
-    def __init__(self, hardware: Hardware, mesh: Mesh) -> None:
-        self.hardware, self.mesh = hardware, mesh
-        self._graphs: dict[object, RouteGraph] = {}
 
-    def graph(self, capacities: tuple[int, ...], cuts: frozenset[Cut], partial: bool) -> RouteGraph:
-        key = (capacities, cuts, partial)
-        if key not in self._graphs:
-            self._graphs[key] = RouteGraph(self.hardware, self.mesh, *key)
-        return self._graphs[key]
+def _as_padded(sharding: Sharding, shape: Shape, padded: Shape) -> Sharding:
+    return sharding.with_extents(
+        Extent(padded=new * (new != old)) for old, new in zip(shape, padded)
+    )
+
+
+def recutting(target: Sharding) -> Hop:
+    return Hop(Recut.RECUT, (), None, None, target)
+
+
+def padded_route(
+    source: Sharding,
+    target: Sharding,
+    shape: Shape,
+    even_route: Callable[[Shape, Sharding, Sharding], tuple[Hop, ...]],
+) -> tuple[Hop, ...]:
+    if source._replace(extents=()) == target._replace(extents=()):
+        return (recutting(target),) * (source != target)
+    padded = padded_shape(shape, map(ways, source.dims), map(ways, target.dims))
+    start, end = (_as_padded(sharding, shape, padded) for sharding in (source, target))
+    middle = even_route(padded, source._replace(extents=()), target._replace(extents=()))
+    return (
+        *[recutting(start)] * (start != source),
+        *(hop._replace(result=_as_padded(hop.result, shape, padded)) for hop in middle),
+        *[recutting(target)] * (end != target),
+    )
 
 
 class Routes:
-    """Between all pairs of the given shardings, for a tensor of this shape and size.
-
-    Where the graph has no path, a route by primes stands in. The search goes without those that
-    start or end on a sub-axis, which are too many to price, unless a user's demand needs them.
-    """
+    """Between all pairs of the given shardings, which have no halos or explicit boundaries."""
 
     def __init__(
         self,
         router: Router,
-        shape: tuple[int, ...],
-        size_bytes: int,
+        whole: TensorType,
         shardings: Iterable[Sharding],
         demanded: Iterable[Sharding] = (),
     ) -> None:
-        self._router = router
+        self._router, self._whole = router, whole
         self.number = {sharding: i for i, sharding in enumerate(dict.fromkeys(shardings))}
-        capacities = [math.gcd(size, router.mesh.device_count) for size in shape]
-        self._dims = sorted(
-            (d for d, c in enumerate(capacities) if c > 1), key=capacities.__getitem__
-        )
-        cuts = [cuts_of(sharding) for sharding in self.number]
-        self._graph = graph = router.graph(
-            tuple(capacities[d] for d in self._dims),
-            frozenset(cut for some in cuts for cut in some),
-            any(sharding.partial for sharding in self.number),
-        )
-        self._edges = (graph.first_edge, graph.heads, graph.seconds(size_bytes), graph.share)
-        self._vertices: Ints = np.array([self._vertex(s) for s in self.number])
+        self.seconds = np.empty((len(self.number),) * 2)
+        self._even: dict[Shape, EvenRoutes] = {}
         self._hops: dict[tuple[Sharding, Sharding], tuple[Hop, ...]] = {}
-        self.seconds = self._shortest()
-        ends = list(self.number)
-        always = np.array([not some for some in cuts])
-        always[[self.number[s] for s in demanded if s in self.number]] = True
-        for i, j in np.argwhere(np.isinf(self.seconds) & np.outer(always, always)):
-            hops = route_by_primes(router.mesh, ends[i], ends[j])
-            self.seconds[i, j] = route_seconds(
-                router.hardware, router.mesh, hops, ends[i], size_bytes
-            )
-        # Only a sum can be completed by a mask, or be taken for another kind of partial value.
-        combiners = np.array([s.combiner if s.partial else "" for s in ends])
-        self.seconds[np.outer((combiners != "") & (combiners != "add"), combiners != "")] = np.inf
+        ends, wanted = list(self.number), list(demanded)
+        for padded, blocks in self._blocks().items():
+            members = sorted({i for block in blocks for side in block for i in side})
+            size = whole.with_shape(padded).traffic_bytes
+            even = EvenRoutes(router, padded, size, (ends[i] for i in members), wanted)
+            self._even[padded] = even
+            place, entry, exit_ = (np.zeros(len(ends), kind) for kind in (np.int64, float, float))
+            place[members] = range(len(members))
+            for i in members if padded != whole.shape else ():
+                entry[i], exit_[i] = self._recut_seconds(ends[i], padded)
+            for rows, columns in blocks:
+                inner = even.seconds[np.ix_(place[rows], place[columns])]
+                self.seconds[np.ix_(rows, columns)] = entry[rows, None] + inner + exit_[columns]
         np.fill_diagonal(self.seconds, 0)
 
-    def _vertex(self, sharding: Sharding) -> int:
-        dims = tuple([sharding.dims[d] for d in self._dims])
-        return self._graph.vertex.get(Sharding(dims, sharding.partial), -1)
+    def _blocks(self) -> dict[Shape, list[tuple[list[int], list[int]]]]:
+        """The sources and targets whose routes go through each padded shape."""
+        shape = self._whole.shape
+        counts = [[ways(axes) for axes in sharding.dims] for sharding in self.number]
+        ragged = [any(size % each[d] for each in counts) for d, size in enumerate(shape)]
+        classes: dict[Shape, list[int]] = defaultdict(list)
+        for i, each in enumerate(counts):
+            classes[tuple(count if matters else 1 for count, matters in zip(each, ragged))].append(
+                i
+            )
+        blocks = defaultdict(list)
+        for first, rows in classes.items():
+            for second, columns in classes.items():
+                blocks[padded_shape(shape, first, second)].append((rows, columns))
+        return blocks
 
-    def _shortest(self) -> Floats:
-        vertices = self._vertices
-        inside = np.flatnonzero(vertices >= 0)
-        inside = inside[np.argsort(self._graph.share[vertices[inside]], kind="stable")]
-        found = np.empty((len(inside),) * 2)
-        route_kernels.distances(*self._edges, vertices[inside], found)
-        seconds = np.full((len(vertices),) * 2, np.inf)
-        seconds[np.ix_(inside, inside)] = found
-        return seconds
+    def _recut_seconds(self, end: Sharding, padded: Shape) -> tuple[float, float]:
+        router, whole = self._router, self._whole
+        inside = _as_padded(end, whole.shape, padded)
+        return (
+            route_seconds(router.hardware, router.mesh, [recutting(inside)], end, whole),
+            route_seconds(router.hardware, router.mesh, [recutting(end)], inside, whole),
+        )
 
     def hops(self, source: Sharding, target: Sharding) -> tuple[Hop, ...]:
-        if source != target and (source, target) not in self._hops:
-            path = self._path(source, target)
-            self._hops[source, target] = path or route_by_primes(self._router.mesh, source, target)
-        return self._hops.get((source, target), ())
-
-    def _path(self, source: Sharding, target: Sharding) -> tuple[Hop, ...]:
-        graph, start, vertex = self._graph, self._vertex(source), self._vertex(target)
-        if min(start, vertex) < 0:
-            return ()
-        cap = max(graph.share[start], graph.share[vertex])
-        arrivals = route_kernels.arrivals(*self._edges, start, cap)
-        hops = []
-        while (edge := arrivals[vertex]) >= 0:
-            move, state = graph.moves[graph.move_of_edge[edge]], graph.shardings[vertex]
-            dims = dict(zip(self._dims, state.dims))
-            every = [dims.get(d, ()) for d in range(len(source.dims))]
-            from_dim, to_dim = (None if d is None else self._dims[d] for d in move[2:])
-            result = Sharding.of(every, state.partial, source.combiner)
-            hops.append(Hop(move.kind, move.axes, from_dim, to_dim, result))
-            vertex = graph.tails[edge]
-        return tuple(reversed(hops))
+        if (source, target) not in self._hops:
+            self._hops[source, target] = padded_route(
+                source,
+                target,
+                self._whole.shape,
+                lambda shape, *ends: self._even[shape].hops(*ends),
+            )
+        return self._hops[source, target]

@@ -11,7 +11,6 @@ from shardwright.hardware.model import Hardware
 from shardwright.ir.roles import Roles
 from shardwright.ir.schedule import Schedule
 from shardwright.mesh import baselines
-from shardwright.mesh.memory import peak_of
 from shardwright.mesh.model import MeshModel
 from shardwright.placement.mesh import Mesh
 from shardwright.placement.record import Baseline, Estimate, MeshPlacement, Settings
@@ -19,6 +18,9 @@ from shardwright.solver.folding import Folding, fold
 from shardwright.solver.least_peak import least_peak
 from shardwright.solver.problem import Ints, Mask, Problem, unique_rows
 from shardwright.solver.search import Budget, Solution, Status, relative_gap, solve
+from shardwright.spmd.costs import step_seconds
+from shardwright.spmd.memory import Peak, peak_of
+from shardwright.spmd.partitioner import device_program
 from shardwright.units import format_bytes, format_seconds
 
 Progress = Callable[[str], None]
@@ -80,20 +82,31 @@ class MeshSearch:
         self._progress("Searching")
         solution = self._solve(budget, [labels for _, labels in found])
         assert solution.labels is not None
-        labels = solution.labels[self._folding.class_of_node]
-        kinds = peak_of(self._model, self._roles, labels).bytes_by_kind
-        estimate = Estimate(
-            solution.cost, solution.bound, self._restrictions(), sum(kinds.values()), kinds
+        model, placement = self._model, self._placement(solution.labels)
+        device, kinds = (
+            device_program(model.schedule, placement),
+            self._peak(placement).bytes_by_kind,
         )
+        seconds = step_seconds(device, model.schedule, model.hardware)
+        if math.isclose(seconds, solution.cost):  # so that rounding cannot put it above a baseline
+            seconds = min(seconds, solution.cost)
+        bound = min(solution.bound, seconds)
+        estimate = Estimate(seconds, bound, self._restrictions(), sum(kinds.values()), kinds)
         warnings = list(self._model.nodes.warnings)
         if solution.interrupted:
             warnings.append("the search was interrupted; this is the best plan that it had found")
-        placement = self._model.placement(labels)
         return MeshResult(placement, estimate, tuple(b for b, _ in found), tuple(warnings))
+
+    def _placement(self, labels: Ints) -> MeshPlacement:
+        return self._model.placement(labels[self._folding.class_of_node])
+
+    def _peak(self, placement: MeshPlacement) -> Peak:
+        schedule = self._model.schedule
+        return peak_of(device_program(schedule, placement), schedule, self._roles.of_argument)
 
     def _restrictions(self) -> tuple[str, ...]:
         tied = ("alike layers sharded alike",) * (self.problem is not self._model.problem)
-        return ("even splits", "the program's op order", *tied)
+        return ("even or nearly even splits", "the program's op order", *tied)
 
     def _allowed(self, masks: dict[int, Mask]) -> Mask:
         firsts = zip(self._folding.first_of_class.tolist(), self.problem.sizes.tolist())
@@ -142,7 +155,7 @@ class MeshSearch:
 
     def _does_not_fit(self, bound: int, peak: int, labels: Ints, proved: bool) -> DoesNotFit:
         model, limit = self._model, int(self.problem.limit)
-        largest = peak_of(model, self._roles, labels[self._folding.class_of_node]).largest
+        largest = self._peak(self._placement(labels)).largest
         verdict = "does not fit in" if proved else "got no plan, within the search's budget, for"
         least = f"The least possible peak is {format_bytes(peak)} ({peak:,} bytes)"
         if format_bytes(bound) != format_bytes(peak):

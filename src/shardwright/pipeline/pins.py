@@ -11,7 +11,8 @@ from shardwright.frontends.jax_function import Tree
 from shardwright.ir.program import Argument, Program, Result, path_name
 from shardwright.pipeline.models import Model
 from shardwright.placement.mesh import Mesh
-from shardwright.placement.sharding import OPEN, Demand, spec_entries
+from shardwright.placement.sharding import Demand, unevenness
+from shardwright.placement.specs import OPEN, spec_entries
 
 Demands = dict[int, Demand]
 
@@ -120,6 +121,8 @@ def _demands(
             if len(entries) > rank and rank < end.type.rank:
                 raise InputError(f"an array of keys with {rank} dims cannot take {spec}")
             demands[index] = Demand.of(entries, end.type, mesh)
+            if problem := unevenness(demands[index].sharding, end.type):
+                raise InputError(problem)
         except InputError as error:
             raise InputError(
                 f"{program.source}: the sharding given for {end.name}: {error}"

@@ -7,10 +7,9 @@ from typing import Any
 
 import jax
 
+from shardwright.backends.islands import write_planned
 from shardwright.backends.jax_runtime import device_mesh
-from shardwright.backends.stablehlo import write_planned
 from shardwright.checker import check as check_record
-from shardwright.checker.dataflow import Dataflow
 from shardwright.errors import InputError
 from shardwright.files import PathLike
 from shardwright.frontends.platforms import local_platform
@@ -24,8 +23,10 @@ from shardwright.pipeline.trial import run_trial
 from shardwright.placement.plan_file import load_record, save_record
 from shardwright.placement.record import PlanRecord
 from shardwright.placement.sharding import Demand
-from shardwright.report.collectives import priced_collectives
 from shardwright.report.plan_summary import gap_of, plan_json, plan_text, status_of
+from shardwright.spmd.costs import priced_collectives
+from shardwright.spmd.partitioner import device_program
+from shardwright.spmd.program import DeviceProgram
 
 
 class Plan:
@@ -57,10 +58,13 @@ class Plan:
         """`optimal` if the gap is zero, and else `feasible`."""
         return status_of(self._record)
 
-    def jit(self, mesh: Any = None) -> Any:
-        """A jitted function with the step's signature, on `mesh` or on JAX's first devices."""
+    def jit(self, mesh: Any = None, *, spmd: bool = False) -> Any:
+        """A jitted function with the step's signature, on `mesh` or on JAX's first devices.
+
+        With `spmd`, XLA gets the per-device program, and partitions nothing itself.
+        """
         job, record = for_this_platform(self._job, self._record)
-        return running.jitted(job, record.placement, self._mesh(mesh))
+        return running.jitted(job, record.placement, self._mesh(mesh), spmd)
 
     def in_shardings(self, mesh: Any = None) -> Any:
         """A NamedSharding for each array, as a tuple of pytrees like the arguments."""
@@ -84,7 +88,7 @@ class Plan:
 
     def as_stablehlo(self) -> str:
         """The program with the plan written in, for any XLA that runs Shardy."""
-        return write_planned(self._job.schedule, self._record.placement)
+        return write_planned(self._device_program(), self._job.schedule)
 
     def as_dict(self) -> dict[str, Any]:
         """What `shardwright plan --json` prints."""
@@ -100,8 +104,10 @@ class Plan:
         )
 
     def _collectives(self) -> Any:
-        flow = Dataflow(self._record.placement, self._job.schedule)
-        return priced_collectives(flow, self._record.hardware)
+        return priced_collectives(self._device_program(), self._job.schedule, self._record.hardware)
+
+    def _device_program(self) -> DeviceProgram:
+        return device_program(self._job.schedule, self._record.placement)
 
     def _mesh(self, mesh: Any) -> Any:
         return device_mesh(self._record.placement.mesh, self._devices if mesh is None else mesh)

@@ -115,7 +115,7 @@ def prepare(model: Any, args: Sequence[Any], request: Request, progress: Progres
     opened = open_model(model, args, request.donate_argnums, mesh, hardware.platform)
     program = with_rules(opened.program, request.rules)
     if given is None and (own := program_mesh(program)) and own.device_count == mesh.device_count:
-        mesh = own
+        mesh = Mesh(own.names, own.sizes)
     pins = resolve_pins(opened, mesh, request.in_shardings, request.out_shardings, request.pins)
     settings = Settings(limit, request.trips, *pins, dict(request.rules))
     batch_dims = resolve_batch_dims(program, request.batch_dims)

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from shardwright.backends.islands import write_planned
 from shardwright.backends.jax_runtime import module_function, named_sharding
-from shardwright.backends.stablehlo import write_planned
+from shardwright.backends.stablehlo import write_spmd
 from shardwright.errors import InputError
 from shardwright.frontends.jax_function import Tree
 from shardwright.ir.types import TensorType
@@ -17,6 +18,7 @@ from shardwright.pipeline.models import Model
 from shardwright.pipeline.pins import trees
 from shardwright.pipeline.planning import Job
 from shardwright.placement.record import MeshPlacement
+from shardwright.spmd.partitioner import device_program
 
 _DTYPES = {
     "i1": "bool",
@@ -65,8 +67,14 @@ def flat_function(model: Model, text: str) -> Any:
     return module_function(text, list(zip(names, arguments)), results, callbacks)
 
 
-def flat_jit(job: Job, placement: MeshPlacement, devices: Any) -> Any:
-    call = flat_function(job.model, write_planned(job.schedule, placement, standalone=False))
+def _planned_function(job: Job, placement: MeshPlacement, spmd: bool) -> Any:
+    device = device_program(job.schedule, placement)
+    text = write_spmd(device) if spmd else write_planned(device, job.schedule, standalone=False)
+    return flat_function(job.model, text)
+
+
+def flat_jit(job: Job, placement: MeshPlacement, devices: Any, spmd: bool = False) -> Any:
+    call = _planned_function(job, placement, spmd)
     given, taken = boundary_shardings(job.model, placement, devices)
     donated = [i for i, argument in enumerate(job.model.program.arguments) if argument.donated]
 
@@ -76,11 +84,11 @@ def flat_jit(job: Job, placement: MeshPlacement, devices: Any) -> Any:
     return jax.jit(planned, in_shardings=given, out_shardings=taken, donate_argnums=donated)
 
 
-def jitted(job: Job, placement: MeshPlacement, devices: Any) -> Any:
+def jitted(job: Job, placement: MeshPlacement, devices: Any, spmd: bool) -> Any:
     model, (inputs, outputs) = job.model, trees(job.model)
     if inputs.fixed or outputs.fixed:
-        return _FilteredJit(flat_jit(job, placement, devices), inputs, outputs)
-    call = flat_function(model, write_planned(job.schedule, placement, standalone=False))
+        return _FilteredJit(flat_jit(job, placement, devices, spmd), inputs, outputs)
+    call = _planned_function(job, placement, spmd)
     given, taken = boundary_shardings(model, placement, devices)
 
     def planned(*args: Any) -> Any:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright.backends.compiled_hlo import collective_bytes, compile_and_dump
-from shardwright.checker.dataflow import Dataflow
 from shardwright.checker.violations import Kind, Violation
 from shardwright.hardware.costs import Collective
 from shardwright.pipeline.planning import Job
@@ -15,7 +14,8 @@ from shardwright.pipeline.running import arrays_of, flat_jit
 from shardwright.pipeline.values import compare_values
 from shardwright.placement.demands import MANUAL_REGION
 from shardwright.placement.record import PlanRecord
-from shardwright.report.collectives import priced_collectives
+from shardwright.spmd.costs import priced_collectives
+from shardwright.spmd.partitioner import device_program
 from shardwright.units import format_bytes
 
 BYTES_TOLERANCE = 0.05
@@ -31,13 +31,15 @@ class Trial:
     violations: tuple[Violation, ...]
 
 
-def run_trial(job: Job, record: PlanRecord, devices: Any) -> Trial:
+def run_trial(job: Job, record: PlanRecord, devices: Any, spmd: bool = False) -> Trial:
     schedule, placement, source = job.schedule, record.placement, job.model.program.source
     arrays, _ = arrays_of(job.model)
-    compiled, hlo = compile_and_dump(flat_jit(job, placement, devices).lower(*arrays))
+    compiled, hlo = compile_and_dump(flat_jit(job, placement, devices, spmd).lower(*arrays))
 
     priced: Counter[Collective] = Counter()
-    for collective in priced_collectives(Dataflow(placement, schedule), record.hardware):
+    for collective in priced_collectives(
+        device_program(schedule, placement), schedule, record.hardware
+    ):
         priced[collective.kind] += round(collective.size_bytes)
     actual = collective_bytes(hlo, schedule.trips)
     manual = any(op.name == MANUAL_REGION for op in schedule.ops)

@@ -1,13 +1,25 @@
-"""What one hop of a reshard moves and costs."""
+"""What the hops of a reshard, and the halos of an op, move and cost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from shardwright.hardware.costs import Collective, Price, collective_price, memory_seconds_per_byte
 from shardwright.hardware.model import Hardware
+from shardwright.ir.types import TensorType
 from shardwright.placement.mesh import Axes, Mesh
-from shardwright.placement.record import Hop, LocalStep
+from shardwright.placement.record import Hop, LocalStep, Recut
 from shardwright.placement.sharding import Sharding
+from shardwright.placement.windows import Window, messages, recut, widened
+
+
+class Charge(NamedTuple):
+    """One collective, or with no `kind` a pass through memory."""
+
+    kind: Collective | None
+    axes: Axes
+    size_bytes: float
+    seconds: float
 
 
 @lru_cache(maxsize=2**14)
@@ -22,21 +34,57 @@ def is_priced_by_result(kind: Collective | LocalStep) -> bool:
     return kind is not Collective.REDUCE_SCATTER
 
 
-def hop_bytes(hop: Hop, source: Sharding, size_bytes: int) -> float:
-    return size_bytes / (hop.result if is_priced_by_result(hop.kind) else source).ways
+def hop_charge(
+    hardware: Hardware,
+    mesh: Mesh,
+    kind: Collective | LocalStep,
+    axes: Axes,
+    operand: TensorType,
+    result: TensorType,
+) -> Charge:
+    size = (result if is_priced_by_result(kind) else operand).traffic_bytes
+    seconds = hop_price(hardware, mesh, kind, axes).seconds(size)
+    return Charge(kind if isinstance(kind, Collective) else None, axes, size, seconds)
 
 
-def hop_seconds(
-    hardware: Hardware, mesh: Mesh, hop: Hop, source: Sharding, size_bytes: int
-) -> float:
-    return hop_price(hardware, mesh, hop.kind, hop.axes).seconds(hop_bytes(hop, source, size_bytes))
+@lru_cache(maxsize=2**14)
+def _farthest(
+    hardware: Hardware, mesh: Mesh, axes: Axes, pairs: tuple[tuple[int, int], ...]
+) -> Price:
+    group = mesh.group(axes)
+    prices = [
+        collective_price(hardware, Collective.PERMUTE, (group[a], group[b])) for a, b in pairs
+    ]
+    return Price(*map(max, zip(*prices)))
+
+
+def is_copied(piece: TensorType, windows: Sequence[Window]) -> bool:
+    return not all(window.keeps(piece.shape[window.dim]) for window in windows)
+
+
+def window_charges(
+    hardware: Hardware, mesh: Mesh, piece: TensorType, windows: Sequence[Window], fuses: bool
+) -> Iterator[Charge]:
+    """Unless its user `fuses` with it, a window is a copy, which is read and written."""
+    for window, move, message in messages(piece, windows):
+        size, price = message.traffic_bytes, _farthest(hardware, mesh, window.axes, move.pairs)
+        yield Charge(Collective.PERMUTE, window.axes, size, price.seconds(size))
+    if not fuses and is_copied(piece, windows):
+        size = 2 * widened(piece, windows).traffic_bytes
+        yield Charge(None, (), size, size * memory_seconds_per_byte(hardware.device))
 
 
 def route_seconds(
-    hardware: Hardware, mesh: Mesh, hops: Iterable[Hop], source: Sharding, size_bytes: int
+    hardware: Hardware, mesh: Mesh, hops: Iterable[Hop], source: Sharding, whole: TensorType
 ) -> float:
     total = 0.0
     for hop in hops:
-        total += hop_seconds(hardware, mesh, hop, source, size_bytes)
+        piece = source.local(whole)
+        if isinstance(hop.kind, Recut):
+            windows = recut(source, hop.result, whole.shape)
+            total += sum(c.seconds for c in window_charges(hardware, mesh, piece, windows, False))
+        else:
+            after = hop.result.local(whole)
+            total += hop_charge(hardware, mesh, hop.kind, hop.axes, piece, after).seconds
         source = hop.result
     return total

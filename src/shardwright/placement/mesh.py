@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.errors import InputError, suggestion
+from shardwright.hardware.family import prime_factors
+from shardwright.ir.types import DYNAMIC
 
 
 class Axis(NamedTuple):
@@ -66,12 +68,56 @@ def clash(axes: Iterable[Axis]) -> tuple[Axis, Axis] | None:
     return None
 
 
+def prime_pieces(axis: Axis) -> Axes:
+    pieces = []
+    for prime in prime_factors(axis.size):
+        piece, axis = axis.cut(prime)
+        pieces.append(piece)
+    return tuple(pieces)
+
+
+def dividing_prefix(axes: Axes, size: int) -> Axes:
+    """As much of the axes, from the major end, as cuts a dim evenly."""
+    taken = []
+    for axis in axes:
+        room = math.gcd(size, axis.size)
+        taken.append(axis.cut(room)[0])
+        size //= room
+        if room < axis.size:
+            break
+    return merged(taken)
+
+
+def deal(axes: Axes, sizes: Sequence[int]) -> tuple[list[Axes], bool]:
+    """Hands a dim's axes to its factors, major first, and tells whether all found a place.
+
+    An axis that spans two factors is cut. A dim of one factor takes any axes, if unevenly.
+    """
+    if len(sizes) == 1:
+        return [axes], True
+    left, shares = list(axes), []
+    for size in sizes:
+        share = dividing_prefix(tuple(left), size)
+        shares.append(share)
+        for piece in share:
+            left = [a for a in (left[0].cut(piece.size)[1], *left[1:]) if a.size > 1]
+        if ways(share) < size:
+            break
+    return shares + [()] * (len(sizes) - len(shares)), not left
+
+
 @dataclass(frozen=True, slots=True)
 class Mesh:
-    """Devices are numbered row-major. Round trip: `str(Mesh.parse("x=2,y=4")) == "x=2,y=4"`."""
+    """Devices are numbered row-major. Round trip: `str(Mesh.parse("x=2,y=4")) == "x=2,y=4"`.
+
+    `device_ids` gives XLA's id for each number, where a program has them in another order. The
+    axes in `run_time` have a size that is known only then, and a stand-in here.
+    """
 
     names: tuple[str, ...]
     sizes: tuple[int, ...]
+    device_ids: tuple[int, ...] = ()
+    run_time: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if not self.names:
@@ -94,7 +140,7 @@ class Mesh:
 
     @classmethod
     def of_shape(cls, sizes: tuple[int, ...]) -> Self:
-        return cls(tuple("xyzwvuts"[: len(sizes)]), sizes)
+        return cls(tuple("xyzwvutsrqponmlkjihgfedcba"[: len(sizes)]), sizes)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -129,6 +175,12 @@ class Mesh:
         if not before * size or whole % (before * size):
             raise InputError(f"{text} is no part of axis {name}, which has size {whole}")
         return Axis(name, before, size, whole // (before * size))
+
+    def group_size(self, axes: Axes) -> int:
+        return DYNAMIC if any(axis.name in self.run_time for axis in axes) else ways(axes)
+
+    def ids(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.array(self.device_ids)[numbers] if self.device_ids else numbers
 
     def stride(self, axis: Axis) -> int:
         """How far apart in number two devices are that are neighbours along the axis."""

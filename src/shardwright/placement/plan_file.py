@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, Po
 
 from shardwright.errors import InputError
 from shardwright.files import PathLike, invalid_fields, read_text, write_text
-from shardwright.hardware.costs import Collective
 from shardwright.hardware.model import Hardware
 from shardwright.ir.types import TensorType, ValueId
 from shardwright.placement.mesh import Mesh
@@ -18,14 +17,15 @@ from shardwright.placement.record import (
     Baseline,
     Estimate,
     Hop,
-    LocalStep,
+    HopKind,
     MeshPlacement,
     PlanRecord,
     Reshard,
     Settings,
     Strategy,
 )
-from shardwright.placement.sharding import Demand, Sharding, spec_entries
+from shardwright.placement.sharding import Demand, Sharding
+from shardwright.placement.specs import spec_entries
 
 FORMAT = 1
 
@@ -74,7 +74,7 @@ class _Strategy(_Entry):
 
 
 class _Hop(_Entry):
-    kind: Collective | LocalStep
+    kind: HopKind
     axes: list[str]
     from_dim: int | None = None
     to_dim: int | None = None

@@ -21,13 +21,22 @@ class LocalStep(StrEnum):
     MASK = "mask"  # one device of each group keeps the value and the rest zeros: a partial sum
 
 
+class Recut(StrEnum):
+    """The axes stay, and the boundaries, halos or padding change. Cells go between neighbours."""
+
+    RECUT = "recut"
+
+
+HopKind = Collective | LocalStep | Recut
+
+
 class Hop(NamedTuple):
     """One step of a reshard. `axes` leave the minor end of `from_dim` and join that of `to_dim`.
 
     A permute names the mesh axes along which devices trade pieces.
     """
 
-    kind: Collective | LocalStep
+    kind: HopKind
     axes: Axes
     from_dim: int | None
     to_dim: int | None
@@ -35,9 +44,10 @@ class Hop(NamedTuple):
 
 
 class Strategy(NamedTuple):
-    """The shardings in which an op takes and gives its tensors. It communicates nothing itself.
+    """The shardings in which an op takes and gives its tensors.
 
-    A loop's or branch's block arguments are sharded like its results.
+    It communicates only to fetch halos, for a split factor that slides. A loop's or branch's block
+    arguments are sharded like its results.
     """
 
     operands: tuple[Sharding, ...]

@@ -8,10 +8,10 @@ from typing import Any
 
 from shardwright.placement.record import PlanRecord
 from shardwright.placement.sharding import Sharding
-from shardwright.report.collectives import PricedCollective
 from shardwright.report.specs import spec_lines
 from shardwright.report.tables import columns, printable
 from shardwright.solver.search import Status, relative_gap
+from shardwright.spmd.costs import PricedCollective
 from shardwright.units import format_bytes, format_seconds
 
 _SPEC_ROWS = 14

@@ -1,9 +1,19 @@
 """Rules of ops that work along some dims and treat the others as a batch."""
 
+import re
 from collections.abc import Container
 
+import numpy as np
+
 from shardwright.ir.program import Signature
-from shardwright.ir.rules.factors import FactorRule, RuleBuilder, reduction_kind
+from shardwright.ir.rules.factors import (
+    FactorRule,
+    Reach,
+    RuleBuilder,
+    Slide,
+    period,
+    reduction_kind,
+)
 
 
 def _batched(op: Signature, working: Container[int]) -> FactorRule:
@@ -29,14 +39,52 @@ def reduce(op: Signature) -> FactorRule:
     return rule.build(op.combiner or "add", accumulator=1, linear=linear)
 
 
-def window(op: Signature) -> FactorRule:
-    """`reduce_window` and `select_and_scatter`: a dim passes if windows leave it as it is."""
-    steps = ("window_dimensions", "window_strides", "base_dilations")
-    working = {d for name in steps for d, step in enumerate(op.ints(name)) if step != 1}
-    padding = op.ints("padding")
-    if len(padding) == 1:  # a splat
-        padding *= 2 * op.operands[0].rank
-    return _batched(op, working | {i // 2 for i, amount in enumerate(padding) if amount})
+def steps(op: Signature, attribute: str, count: int) -> tuple[int, ...]:
+    """Strides or dilations, which are 1 if left out."""
+    return op.ints(attribute) or (1,) * count
+
+
+def padding(op: Signature, count: int) -> list[tuple[int, int]]:
+    """The low and high padding of each dim of a window."""
+    text = op.attributes.get("padding", "")
+    amounts = op.ints("padding") or (0,)
+    if packed := re.match(r'dense<"0x(\w+)"', text):
+        amounts = tuple(np.frombuffer(bytes.fromhex(packed[1]), "<i8").tolist())
+    if len(amounts) == 1:  # a splat
+        amounts *= 2 * count
+    return list(zip(amounts[::2], amounts[1::2]))
+
+
+def reduce_window(op: Signature) -> FactorRule:
+    rule, shape = RuleBuilder(op), op.results[0].shape
+    names = ("window_dimensions", "window_strides", "window_dilations", "base_dilations")
+    forms = zip(padding(op, len(shape)), *(steps(op, name, len(shape)) for name in names))
+    for d, (edges, size, stride, spread, dilation) in enumerate(forms):
+        if (edges, size, stride, dilation) == ((0, 0), 1, 1, 1):
+            rule.align([d], shape)
+            continue
+        span, inputs = (size - 1) * spread + 1, range(len(op.results))
+        reaches = tuple(Reach(i, stride, -edges[0], span, dilation) for i in inputs)
+        dims = (tensor[d] for tensor in rule.operands[: len(inputs)] + rule.results)
+        rule.slide(shape[d], Slide(reaches, period(stride, dilation)), *dims)
+    return rule.build()
+
+
+def select_and_scatter(op: Signature) -> FactorRule:
+    """A device redoes each window that touches its piece, and those past the ends scatter zeros.
+
+    That needs a scatter that adds, and no padding, which unlike any number is never selected.
+    """
+    rule, shape = RuleBuilder(op), op.results[0].shape
+    names = ("window_dimensions", "window_strides")
+    forms = zip(padding(op, len(shape)), *(steps(op, name, len(shape)) for name in names))
+    for d, (edges, size, stride) in enumerate(forms):
+        if (edges, size, stride) == ((0, 0), 1, 1):
+            rule.align([d], shape)
+        elif edges == (0, 0) and op.combiner == "add":
+            slide = Slide((Reach(0), Reach(1, span=2 - size, dilation=stride)), stride, size)
+            rule.slide(shape[d], slide, *(t[d] for t in rule.operands[:2] + rule.results))
+    return rule.build()
 
 
 def scan(op: Signature) -> FactorRule | None:

@@ -4,7 +4,8 @@ import math
 import re
 
 from shardwright.ir.program import Signature
-from shardwright.ir.rules.factors import FactorKind, FactorRule, RuleBuilder
+from shardwright.ir.rules.along_dims import padding, steps
+from shardwright.ir.rules.factors import FactorKind, FactorRule, Reach, RuleBuilder, Slide, period
 from shardwright.ir.types import element_bits
 
 
@@ -64,7 +65,11 @@ def convolution_dims(op: Signature) -> tuple[list[str], ...]:
 
 
 def convolution(op: Signature) -> FactorRule:
-    """Groups are the major factor of the features. Spatial dims would need halos."""
+    """Groups are the major factor of the features.
+
+    The image's spatial dims slide with the result's. In a kernel's gradient, where the result is
+    the smaller of the two, they slide with the kernel's, and are summed.
+    """
     rule, labels = RuleBuilder(op), convolution_dims(op)
     image, kernel, result = (
         dict(zip(names, dims)) for names, dims in zip(labels, rule.operands + rule.results)
@@ -79,6 +84,19 @@ def convolution(op: Signature) -> FactorRule:
     rule.share(result_sizes["b"], image["b"], result["b"])
     rule.share(features, kernel["o"], result["f"])
     rule.share(kernel_sizes["i"], image["f"], kernel["i"], kind=FactorKind.REDUCTION)
+    count = len(labels[0]) - 2
+    names = ("window_strides", "rhs_dilation", "lhs_dilation")
+    forms = zip(padding(op, count), *(steps(op, name, count) for name in names))
+    flipped = "true" in op.attributes.get("window_reversal", "")
+    for number, ((low, _), stride, spread, dilation) in enumerate(forms):
+        d = str(number)
+        leads, size, kind = result[d], result_sizes[d], FactorKind.PASS
+        step, span = stride, (kernel_sizes[d] - 1) * spread + 1
+        if kernel_sizes[d] > size and not flipped:
+            step, span = spread, (size - 1) * stride + 1
+            leads, size, kind = kernel[d], kernel_sizes[d], FactorKind.REDUCTION
+        slide = Slide((Reach(0, step, -low, span, dilation),), period(step, dilation))
+        rule.slide(size, slide, image[d], leads, kind=kind)
     taps = math.prod(size for label, size in kernel_sizes.items() if label != "o")
     holes = math.prod(op.ints("lhs_dilation"))  # the inserted zeros are not multiplied
-    return rule.build(flops=2 * math.prod(op.results[0].shape) * taps // holes)
+    return rule.build(flops=2 * math.prod(op.results[0].shape) * taps / holes)

@@ -1,0 +1,33 @@
+"""Checks a plan's stated time and peak against those of its per-device program."""
+
+import math
+from collections.abc import Iterator
+
+from shardwright.checker.violations import Kind, Violation
+from shardwright.ir.schedule import Schedule
+from shardwright.placement.record import PlanRecord
+from shardwright.spmd.costs import step_seconds
+from shardwright.spmd.memory import at_peak
+from shardwright.spmd.partitioner import device_program
+from shardwright.units import format_bytes, format_seconds
+
+
+def check_accounts(record: PlanRecord, schedule: Schedule) -> Iterator[Violation]:
+    source, estimate, limit = record.source, record.estimate, record.settings.limit_bytes
+    device = device_program(schedule, record.placement)
+    seconds = step_seconds(device, schedule, record.hardware)
+    peak = sum(buffer.size_bytes for buffer in at_peak(device, schedule))
+    if peak > limit:
+        message = f"the peak is {format_bytes(peak)}, over the limit of {format_bytes(limit)}"
+        yield Violation(Kind.MEMORY, source, message)
+    if peak > estimate.peak_bytes:
+        message = f"the peak is {peak:,} bytes, but the plan states {estimate.peak_bytes:,}"
+        yield Violation(Kind.ESTIMATE, source, message)
+    stated = estimate.step_seconds
+    if not math.isclose(seconds, stated, rel_tol=1e-6, abs_tol=1e-18):
+        message = (
+            f"a step takes {format_seconds(seconds)}, but the plan states {format_seconds(stated)}"
+        )
+        yield Violation(Kind.ESTIMATE, source, message)
+    if estimate.bound_seconds > stated:
+        yield Violation(Kind.ESTIMATE, source, "its lower bound is above its own time")

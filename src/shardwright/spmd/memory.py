@@ -1,0 +1,164 @@
+"""A per-device program's buffers, and what fills the memory at their peak.
+
+A value lives as long as in the source's schedule, unless a copy that is made right after it takes
+its place. Any other copy is made just in time, and keeps its own source alive.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardwright.ir.program import BARRIER, CONTROL_FLOW
+from shardwright.ir.roles import Role
+from shardwright.ir.schedule import TOP, Schedule
+from shardwright.ir.types import ValueId
+from shardwright.placement.hop_cost import is_copied
+from shardwright.spmd.program import ActionOp, DeviceProgram, Exchange, Step
+
+_LARGEST = 6
+
+
+class Buffer(NamedTuple):
+    value: ValueId  # of the source
+    is_copy: bool
+    size_bytes: int
+    slots: range
+
+
+@dataclass(frozen=True)
+class Peak:
+    bytes_by_kind: dict[str, int]
+    largest: tuple[tuple[str, int], ...]
+
+
+def buffers(device: DeviceProgram, schedule: Schedule) -> Iterator[Buffer]:
+    types = device.program.types
+    copies = {step.outputs[0]: step for step in device.steps if step.reshard}
+    early = {
+        copy: step
+        for copy, step in copies.items()
+        if step.reshard and step.reshard.before is None and step.reshard.value not in schedule.fused
+    }
+    needed = _needs(device, schedule, copies)
+    replaced = {step.inputs[0] for step in early.values()} - {
+        value
+        for step in device.steps
+        if not (step.reshard and step.outputs[0] in early)
+        for value in step.inputs
+    }
+    for value in schedule.producer:
+        slots = range(0) if value in schedule.origin else schedule.lifetime(value)
+        if value in replaced and schedule.producer[value] != TOP:
+            slots = range(slots.start, _after_producer(schedule, value) + 1) if slots else slots
+        if slots := slots or needed.get(value, slots):
+            yield Buffer(value, False, types[value].size_bytes, slots)
+    for copy, step in copies.items():
+        assert step.reshard is not None
+        value, slots = step.reshard.value, needed.get(copy, range(0))
+        if copy in early:
+            stop = schedule.lifetime(schedule.origin.get(value, value)).stop
+            slots = range(_after_producer(schedule, value), stop)
+        yield Buffer(value, step.inputs[0] not in replaced, types[copy].size_bytes, slots)
+    yield from _windows(device, schedule)
+
+
+def _after_producer(schedule: Schedule, value: ValueId) -> int:
+    return schedule.first_slot(value) // 3 * 3 + 2
+
+
+def _needs(
+    device: DeviceProgram, schedule: Schedule, copies: dict[ValueId, Step]
+) -> dict[ValueId, range]:
+    """When each copy is needed, and each fused value that a reshard forces into memory."""
+    needed: dict[ValueId, range] = {}
+    same: dict[ValueId, ValueId] = {}  # a barrier's result is its operand's buffer
+    for step in device.steps:
+        if step.reshard:
+            continue
+        name = schedule.ops[step.op_number].name
+        if name == BARRIER:
+            same.update(zip(step.outputs, step.inputs))
+        for value in step.inputs:
+            while value in copies or value in same:
+                if value in same:
+                    value = same[value]
+                    continue
+                reshard, source = copies[value].reshard, copies[value].inputs[0]
+                assert reshard is not None
+                block = schedule.block[reshard.site(schedule)]
+                outer = schedule.enclosing(step.op_number, block)
+                # The copy that a loop starts from becomes its carry.
+                carried = (
+                    name in CONTROL_FLOW and value in step.inputs and len(reshard.readers) == 1
+                )
+                start, stop = (
+                    3 * schedule.root[outer],
+                    schedule.read_slot(step.op_number, block) + 1,
+                )
+                for each in (value, source) if source in schedule.fused else (value,):
+                    old = needed.get(each, range(start, start))
+                    needed[each] = range(min(start, old.start), max(stop - carried, old.stop))
+                value = source
+    return needed
+
+
+def _windows(device: DeviceProgram, schedule: Schedule) -> Iterator[Buffer]:
+    for step in device.steps:
+        for op in step.ops if len(step.ops) > 1 and not step.reshard else ():
+            action = op.action if isinstance(op, ActionOp) else None
+            if isinstance(action, Exchange) and not action.fuses:
+                slot, value = (
+                    3 * schedule.root[step.op_number],
+                    schedule.ops[step.op_number].operands[0],
+                )
+                size = op.signature.results[0].size_bytes
+                if is_copied(op.signature.operands[0], action.windows):
+                    yield Buffer(value, True, size, range(slot, slot + 2))
+
+
+def at_peak(device: DeviceProgram, schedule: Schedule) -> list[Buffer]:
+    """The buffers that are alive at the first of the fullest moments, largest first."""
+    every = [buffer for buffer in buffers(device, schedule) if buffer.slots and buffer.size_bytes]
+    change = [0] * (schedule.slots + 1)
+    for buffer in every:
+        change[buffer.slots.start] += buffer.size_bytes
+        change[buffer.slots.stop] -= buffer.size_bytes
+    profile = list(itertools.accumulate(change))
+    moment = profile.index(max(profile))
+    return sorted((b for b in every if moment in b.slots), key=lambda b: -b.size_bytes)
+
+
+def peak_of(device: DeviceProgram, schedule: Schedule, roles: Sequence[Role]) -> Peak:
+    """`roles` has that of each argument."""
+    alive = at_peak(device, schedule)
+    returned = dict(zip(schedule.ops[-1].operands, schedule.program.results))
+    kinds: Counter[str] = Counter()
+    for value, is_copy, size, _ in alive:
+        result = returned.get(value)
+        if is_copy:
+            kinds["resharded copies"] += size
+        elif schedule.producer[value] == TOP:
+            kinds[roles[value]] += size
+        elif result is None:
+            kinds["activations and gradients"] += size
+        elif result.replaces is not None and schedule.program.arguments[result.replaces].donated:
+            kinds[roles[result.replaces]] += size
+        else:
+            kinds["results"] += size
+    order = [*map(str, Role), "activations and gradients", "resharded copies", "results"]
+    return Peak(
+        {kind: kinds[kind] for kind in order if kinds[kind]},
+        tuple((_describe(schedule, buffer), buffer.size_bytes) for buffer in alive[:_LARGEST]),
+    )
+
+
+def _describe(schedule: Schedule, buffer: Buffer) -> str:
+    index, whole = schedule.producer[buffer.value], schedule.program.types[buffer.value]
+    copy = "a copy of " if buffer.is_copy else ""
+    if index == TOP:
+        return f"{copy}{schedule.program.arguments[buffer.value].name} {whole}"
+    op = schedule.ops[index]
+    verb = "carried by" if op.name in CONTROL_FLOW else "from"
+    return f"{copy}{whole} {verb} {op.signature.title} at {op.location}"
