@@ -11,6 +11,7 @@ partial sum has one more leading dim, which holds a term per device.
 from shardwright.backends.collectives import Collectives
 from shardwright.backends.stablehlo import (
     MESH_SYMBOL,
+    Boundary,
     has_side_effect,
     loop_location,
     manual_region,
@@ -41,11 +42,13 @@ def write_planned(device: DeviceProgram, schedule: Schedule, standalone: bool = 
     writer, placement = _Writer(device, schedule), device.placement
     body = writer.block(device.source.body, placement.arguments)
 
-    def marks(sharding: Sharding) -> dict[str, str]:
+    def marks(sharding: Sharding, whole: TensorType) -> dict[str, str]:
         return {"sdy.sharding": f"#sdy.sharding{sdy.write(sharding, placement.mesh, MESH_SYMBOL)}"}
 
-    types = writer.builder.types
-    return write_module(device.source, body, types, placement, marks if standalone else None)
+    boundary = Boundary(placement.arguments, placement.results, marks) if standalone else None
+    return write_module(
+        device.source, body, writer.builder.types, placement.mesh, boundary=boundary
+    )
 
 
 def _spread(sharding: Sharding) -> Sharding:

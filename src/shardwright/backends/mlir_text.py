@@ -3,22 +3,16 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from shardwright.ir.program import CONSTRAINT, RETURN, Block, Op
+from shardwright.ir.program import CONSTRAINT, DERIVED, RETURN, Block, Op, Signature
 from shardwright.ir.types import Location, TensorType, ValueId
+from shardwright.syntax.tokens import braced, quoted
 
 _type_text = lru_cache(maxsize=4096)(lambda value_type: value_type.mlir())
 
 
-def quoted(text: str | bytes) -> str:
-    data = text.encode() if isinstance(text, str) else text
-    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data)
-    return f'"{"".join(plain)}"'
-
-
-def braced(attributes: Mapping[str, str]) -> str:
-    """An attribute dictionary with a space before it, or nothing."""
-    pairs = ", ".join(f'"{key}" = {text}' for key, text in attributes.items())
-    return f" {{{pairs}}}" if pairs else ""
+@lru_cache(maxsize=4096)
+def _attributes(op: Signature) -> str:
+    return braced({key: text for key, text in op.attributes.items() if not key.startswith(DERIVED)})
 
 
 def _terminator(owner: str, number: int) -> str:
@@ -98,5 +92,5 @@ class Printer:
             for side in (op.operands, op.results)
         )
         alias = self._aliases.setdefault(op.location, f"#loc{len(self._aliases)}")
-        attributes = braced(op.signature.attributes)
+        attributes = _attributes(op.signature)
         self.lines.append(f"{line}{attributes} : ({') -> ('.join(sides)}) loc({alias})")

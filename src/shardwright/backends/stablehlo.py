@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from shardwright.backends.collectives import Collectives
-from shardwright.backends.mlir_text import Printer, braced, quoted
+from shardwright.backends.mlir_text import Printer
 from shardwright.errors import InputError
 from shardwright.hardware.costs import Collective
 from shardwright.ir.carries import NESTED
@@ -13,15 +14,22 @@ from shardwright.ir.types import Location, TensorType, ValueId
 from shardwright.placement.demands import MANUAL_REGION
 from shardwright.placement.mesh import Mesh
 from shardwright.placement.notations import sdy
-from shardwright.placement.record import Hop, MeshPlacement
+from shardwright.placement.record import Hop
 from shardwright.placement.sharding import Sharding
 from shardwright.spmd.hlo_builder import HloBuilder
 from shardwright.spmd.program import DeviceProgram, Transfer
+from shardwright.syntax.tokens import braced, quoted
 
 MESH_SYMBOL = "shardwright_mesh"
 LOOP_TAG = "while#"  # followed by the op's number, in a loop's name
 
-Marks = Callable[[Sharding], Mapping[str, str]]  # the attributes that state a sharding
+
+class Boundary(NamedTuple):
+    """`marks` gives the attributes that state the sharding of a tensor."""
+
+    arguments: Sequence[Sharding]
+    results: Sequence[Sharding]
+    marks: Callable[[Sharding, TensorType], Mapping[str, str]]
 
 
 def write_unsharded(program: Program) -> str:
@@ -34,39 +42,43 @@ def write_module(
     program: Program,
     body: Block,
     types: Sequence[TensorType],
-    placement: MeshPlacement,
-    marks: Marks | None,
+    mesh: Mesh,
     symbol: str | None = MESH_SYMBOL,
-    name: str = "main",
+    boundary: Boundary | None = None,
 ) -> str:
-    """With `marks`, the function also declares its boundary's shardings, names and donation."""
-    printer, mesh = Printer(), placement.mesh
+    """Without a `boundary`, the function is a `main` for JAX to call, and declares nothing."""
+    printer = Printer()
     if symbol:
         printer.lines.append(f"  sdy.mesh @{symbol} = {sdy.write_mesh(mesh)}")
-    boundary = _boundary(program, placement, marks) if marks else ((), ())
-    printer.function(f"public @{name}", body, types, *boundary)
+    if boundary:
+        printer.function(
+            f"public @{quoted(program.name)}", body, types, *_declare(program, boundary)
+        )
+    else:
+        printer.function("public @main", body, types)
     counts = {"mhlo.num_partitions": f"{mesh.device_count} : i32", "mhlo.num_replicas": "1 : i32"}
     return printer.module(f"attributes{braced(counts)}", program.symbols)
 
 
-def _boundary(
-    program: Program, placement: MeshPlacement, marks: Marks
-) -> tuple[list[str], list[str]]:
+def _declare(program: Program, boundary: Boundary) -> tuple[list[str], list[str]]:
+    """The shardings, names and donation of the arguments and results."""
     aliases = {
         result.replaces: index
-        for index, (result, sharding) in enumerate(zip(program.results, placement.results))
-        if result.replaces is not None and placement.arguments[result.replaces] == sharding
+        for index, (result, sharding) in enumerate(zip(program.results, boundary.results))
+        if result.replaces is not None and boundary.arguments[result.replaces] == sharding
     }
     inputs, outputs = [], []
-    for index, (argument, sharding) in enumerate(zip(program.arguments, placement.arguments)):
-        attributes = dict(marks(sharding)) if argument.type.is_tensor else {}
+    for index, (argument, sharding) in enumerate(zip(program.arguments, boundary.arguments)):
+        attributes = (
+            dict(boundary.marks(sharding, argument.type)) if argument.type.is_tensor else {}
+        )
         if argument.donated and index in aliases:
             attributes["tf.aliasing_output"] = f"{aliases[index]} : i32"
         elif argument.donated:
             attributes["jax.buffer_donor"] = "true"
         inputs.append(f"{braced(attributes)} loc({quoted(argument.name)})")
-    for index, (result, sharding) in enumerate(zip(program.results, placement.results)):
-        attributes = dict(marks(sharding)) if result.type.is_tensor else {}
+    for index, (result, sharding) in enumerate(zip(program.results, boundary.results)):
+        attributes = dict(boundary.marks(sharding, result.type)) if result.type.is_tensor else {}
         if result.name != f"result.{index}":
             attributes["jax.result_info"] = quoted(result.name)
         outputs.append(braced(attributes))
@@ -134,11 +146,16 @@ class DeviceWriter:
             builder.bind(value, self._collectives.transfer(total, term, whole))
 
 
-def write_device_program(device: DeviceProgram, marks: Marks, name: str = "main") -> str:
-    """The function takes and gives pieces."""
-    builder = HloBuilder(list(device.program.types))
+def write_device_program(device: DeviceProgram) -> str:
+    """The function takes and gives pieces, each marked with the tensor that it is a piece of."""
+    builder, placement = HloBuilder(list(device.program.types)), device.placement
     body = DeviceWriter(device, builder).block(device.program.body)
-    return write_module(device.program, body, builder.types, device.placement, marks, None, name)
+
+    def marks(sharding: Sharding, whole: TensorType) -> dict[str, str]:
+        return {"shardwright.piece_of": quoted(f"{whole} as {sharding} on {placement.mesh}")}
+
+    boundary = Boundary(placement.arguments, placement.results, marks)
+    return write_module(device.source, body, builder.types, placement.mesh, None, boundary)
 
 
 def manual_region(
@@ -172,4 +189,28 @@ def write_spmd(device: DeviceProgram) -> str:
         operands = list(zip(arguments, placement.arguments))
         results = [(r.type, sharding) for r, sharding in zip(source.results, placement.results)]
         builder.end(manual_region(builder, placement.mesh, inside, operands, results))
-    return write_module(source, body, builder.types, placement, None)
+    return write_module(source, body, builder.types, placement.mesh)
+
+
+def write_stacked(device: DeviceProgram) -> str:
+    """Each argument and result has one more leading dim, with every device's buffer as it is."""
+    mesh, program = device.placement.mesh, device.program
+    builder = HloBuilder(list(program.types))
+
+    def stacked(piece: TensorType, count: int) -> tuple[TensorType, Sharding]:
+        return piece.with_shape((count, *piece.shape)), Sharding((mesh.axes, *[()] * piece.rank))
+
+    given = [stacked(argument.type, mesh.device_count) for argument in program.arguments]
+    arguments = [builder.new(whole) for whole, _ in given]
+    slices = [builder.new(stacked(argument.type, 1)[0]) for argument in program.arguments]
+    with builder.block(arguments) as body:
+        with builder.block(slices) as inside:
+            for piece, own in zip(program.body.arguments, slices):
+                builder.bind(piece, builder.reshape(own, builder.types[piece].shape))
+            *ops, end = DeviceWriter(device, builder).block(program.body).ops
+            builder.ops += ops
+            builder.end([builder.reshape(v, (1, *builder.types[v].shape)) for v in end.operands])
+        operands = [(value, sharding) for value, (_, sharding) in zip(arguments, given)]
+        results = [stacked(result.type, mesh.device_count) for result in program.results]
+        builder.end(manual_region(builder, mesh, inside, operands, results))
+    return write_module(device.source, body, builder.types, mesh)

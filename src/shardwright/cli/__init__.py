@@ -2,9 +2,11 @@
 
 import click
 
+from shardwright.cli.annotated import partition, propagate
 from shardwright.cli.check import check
 from shardwright.cli.export import export
 from shardwright.cli.hardware import hardware
+from shardwright.cli.identify import identify
 from shardwright.cli.plan import plan
 from shardwright.cli.terminal import Commands
 
@@ -12,7 +14,7 @@ from shardwright.cli.terminal import Commands
 @click.group(
     "shardwright",
     cls=Commands,
-    commands=[plan, check, export, hardware],
+    commands=[plan, check, export, identify, propagate, partition, hardware],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="shardwright")
@@ -20,7 +22,8 @@ def main() -> None:
     """Decide where every tensor of a model lives, prove it, and run it on JAX.
 
     MODEL is a StableHLO file (text, gzip, bytecode, a jax.export artifact, or - for standard
-    input), example:NAME, or file.py:function.
+    input), example:NAME, or file.py:function. FILE may also be MLIR text in the shard dialect,
+    or for identify in TensorFlow's.
 
     Exit status: 0 yes, 1 no (does not fit, check failed), 2 bad input, 3 unknown within the budget.
     """

@@ -1,12 +1,12 @@
 """`shardwright check`."""
 
-import contextlib
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
+from shardwright.cli.options import simulate_devices
 from shardwright.cli.terminal import Exit, json_option, print_json, tell, working
 from shardwright.report.tables import columns, printable
 from shardwright.units import format_bytes
@@ -37,7 +37,7 @@ def check(plan: str, model: str, run: bool, as_json: bool) -> None:
         record, trial = load_record(plan), None
         mesh = record.placement.mesh
         if run:
-            _simulate(mesh.device_count)
+            simulate_devices(mesh.device_count)
         progress("Checking")
         with planning.collector_paused():
             job = planning.match_model(record, plan, model, (), ())
@@ -58,16 +58,6 @@ def check(plan: str, model: str, run: bool, as_json: bool) -> None:
         click.echo("\n".join([*lines, f"{plan} {verdict} for {model}."]))
     if violations:
         sys.exit(Exit.NO)
-
-
-def _simulate(count: int) -> None:
-    """Has the CPU stand in for the mesh, unless this machine has that many accelerators."""
-    import jax
-
-    with contextlib.suppress(RuntimeError):  # JAX has started already, with the devices that it has
-        jax.config.update("jax_num_cpu_devices", count)
-    if len(jax.devices()) < count:
-        jax.config.update("jax_default_device", jax.devices("cpu")[0])
 
 
 def _trial_lines(trial: "Trial") -> list[str]:

@@ -2,14 +2,19 @@
 
 import click
 
-from shardwright.cli.plan import check_output
+from shardwright.cli.options import check_output
 from shardwright.cli.terminal import json_option, print_json, working
 
 
 @click.command()
 @click.argument("plan")
 @click.argument("model")
-@click.option("--to", required=True, type=click.Choice(["stablehlo"]), help="The form to write.")
+@click.option(
+    "--to",
+    required=True,
+    type=click.Choice(["stablehlo", "spmd"]),
+    help="StableHLO for XLA to partition, or the program that each device runs.",
+)
 @click.option("-o", "--output", metavar="FILE", help="Default: standard output.")
 @json_option
 def export(plan: str, model: str, to: str, output: str | None, as_json: bool) -> None:
@@ -20,7 +25,7 @@ def export(plan: str, model: str, to: str, output: str | None, as_json: bool) ->
         from shardwright.files import write_text
         from shardwright.pipeline.plan import load
 
-        text = load(plan, model).as_stablehlo()
+        text = load(plan, model).as_stablehlo(spmd=to == "spmd")
     if output:
         write_text(output, text)
     if as_json:

@@ -1,11 +1,11 @@
 """`shardwright plan`."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from shardwright.cli.options import check_output, pairs, pin_option, rule_option
 from shardwright.cli.terminal import Exit, json_option, print_json, tell, working
 from shardwright.errors import DoesNotFit, InputError
 
@@ -28,21 +28,14 @@ _BASELINE_NAMES = {"dp": "data parallel", "fsdp": "FSDP", "tp": "tensor parallel
 @click.option(
     "--margin", type=float, metavar="FRACTION", help="The share of the limit to keep free."
 )
-@click.option(
-    "--pin", multiple=True, metavar="GLOB=SPEC", help="Such as 'params.*.wq=None,y'. Repeatable."
-)
+@pin_option
 @click.option(
     "--batch-dim",
     multiple=True,
     metavar="GLOB[=DIM]",
     help="The batch, for the baselines. Default: inferred.",
 )
-@click.option(
-    "--rule",
-    multiple=True,
-    metavar="TARGET=RULE",
-    help="For a custom call, such as 'flash=b _ -> b _'.",
-)
+@rule_option
 @click.option(
     "--trips",
     type=int,
@@ -74,9 +67,9 @@ def plan(model: str, specs: str | None, output: str | None, as_json: bool, **opt
                 name: options[name]
                 for name in ("hardware", "mesh", "memory", "margin", "trips", "seconds")
             },
-            pins=_pairs(options["pin"], "--pin", "params.*.wq=None,y"),
+            pins=pairs(options["pin"], "--pin"),
             batch_dims=_batch_dims(options["batch_dim"]),
-            rules=_pairs(options["rule"], "--rule", "flash=b _ -> b _"),
+            rules=pairs(options["rule"], "--rule"),
         )
         refusal = None
         with planning.collector_paused():
@@ -99,32 +92,10 @@ def plan(model: str, specs: str | None, output: str | None, as_json: bool, **opt
         click.echo(_all_specs(record, specs))
 
 
-def check_output(output: str, *inputs: str) -> None:
-    """Before the long work, so that none of it is lost to a slip."""
-    path = Path(output)
-    if path.is_dir() or not path.resolve().parent.is_dir():
-        cause = "it is a folder" if path.is_dir() else "its folder does not exist"
-        raise InputError(f"{output}: cannot write it: {cause}")
-    files = (Path(name.rpartition(":")[0] if ".py:" in name else name) for name in inputs)
-    if path.is_file() and any(file.is_file() and file.samefile(path) for file in files):
-        raise InputError(f"{output}: cannot write it: it is an input of this command")
-
-
-def _pairs(texts: tuple[str, ...], option: str, example: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts:
-        key, equals, value = (part.strip() for part in text.partition("="))
-        if not (key and equals):
-            raise InputError(f"expected {option} '{example}', got {text!r}")
-        pairs.pop(key, None)  # the later one wins, and keeps its place
-        pairs[key] = value
-    return pairs
-
-
 def _batch_dims(texts: tuple[str, ...]) -> dict[str, int]:
-    pairs = _pairs(tuple(t if "=" in t else f"{t}=0" for t in texts), "--batch-dim", "tokens=0")
+    given = pairs(tuple(t if "=" in t else f"{t}=0" for t in texts), "--batch-dim")
     try:
-        return {glob: int(dim) for glob, dim in pairs.items()}
+        return {glob: int(dim) for glob, dim in given.items()}
     except ValueError:
         raise InputError(f"expected --batch-dim 'tokens=0', got {' '.join(texts)!r}") from None
 

@@ -49,6 +49,9 @@ def read_module(
 class _ModuleReader:
     def __init__(self, module: Any, source: str, text: str = "") -> None:
         self._source = source
+        self._partitions = int(
+            _text(module.operation, "mhlo.num_partitions").partition(" ")[0] or 1
+        )
         self._symbols = {
             op.attributes["sym_name"].value: op.operation
             for op in module.body.operations
@@ -95,6 +98,7 @@ class _ModuleReader:
         symbols = tuple(self._referenced.values())
         program = Program(self._source, tuple(arguments), paired, body, self._types, symbols)
         program.warnings += self._warnings
+        program.partitions = self._partitions
         program.name = main.attributes["sym_name"].value
         meshes = {name: op for name, op in self._symbols.items() if op.name == "sdy.mesh"}
         program.mesh_symbols = {name: _text(op, "mesh") for name, op in meshes.items()}

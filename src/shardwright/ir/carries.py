@@ -20,9 +20,9 @@ def carries(op: Op) -> list[Carry]:
     ends = [region.ops[-1] for region in op.regions]
     if op.name == BARRIER:
         return [Carry((value,), ((op, i),)) for i, value in enumerate(op.results)]
-    if op.name == WHILE:
+    if op.name in (WHILE, "tf.WhileRegion"):
         slots = zip(op.results, *(region.arguments for region in op.regions))
-        return [Carry(values, ((op, i), (ends[1], i))) for i, values in enumerate(slots)]
+        return [Carry(values, ((op, i), (ends[-1], i))) for i, values in enumerate(slots)]
     if op.name == FOR:  # three bounds come before the operands, and a counter before the arguments
         slots = zip(op.results, op.regions[0].arguments[1:])
         return [Carry(values, ((op, i + 3), (ends[0], i))) for i, values in enumerate(slots)]

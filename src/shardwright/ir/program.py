@@ -15,6 +15,7 @@ RETURN = "return"
 CONSTRAINT = "sharding_constraint"
 GROUP = "group_id"  # of a constraint: those with the same have one sharding
 DIRECTION = "allowed_direction"  # of a constraint: 0 lets nothing propagate, 1 forward, 2 back
+DERIVED = "derived."  # starts the name of an attribute that a reader adds, and no writer writes
 WHILE = "stablehlo.while"
 BARRIER = "stablehlo.optimization_barrier"
 CONSTANT = "stablehlo.constant"
@@ -133,6 +134,7 @@ class Program:
     symbols: tuple[str, ...] = ()  # MLIR text of what opaque ops refer to by name
     warnings: list[str] = field(default_factory=list)
     name: str = "main"
+    partitions: int = 1  # the number of devices, if the module states it
     mesh_symbols: Mapping[str, str] = field(default_factory=dict)  # the text of each `sdy.mesh`
 
     def fingerprint(self) -> str:

@@ -20,12 +20,19 @@ from shardwright.frontends.stablehlo_file import read_file, read_stablehlo
 from shardwright.ir.program import Program
 from shardwright.placement.mesh import Mesh
 
+_SCRIPT = re.compile(r"(.*\.py)(?::(\w*))?")
+
 
 @dataclass(frozen=True)
 class Model:
     program: Program
     function: JaxFunction | None = None  # with the pytrees, where the model came from Python
     platform: str | None = None  # that the function was lowered for
+
+
+def is_file(name: str) -> bool:
+    """Whether the name is that of a saved program, and not of one that Python makes."""
+    return not (name.startswith("example:") or _SCRIPT.fullmatch(name))
 
 
 def open_model(
@@ -45,12 +52,12 @@ def open_model(
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"expected a function or a StableHLO file, got {type(model).__name__}")
     name = os.fspath(model)
-    if name.startswith("example:"):
-        opened = open_model(*example(name.removeprefix("example:")), mesh, platform)
-    elif script := re.fullmatch(r"(.*\.py)(?::(\w*))?", name):
+    if is_file(name):
+        return Model(read_file(name))
+    if script := _SCRIPT.fullmatch(name):
         opened = _open_script(script[1], script[2] or "", mesh, platform)
     else:
-        return Model(read_file(name))
+        opened = open_model(*example(name.removeprefix("example:")), mesh, platform)
     opened.program.source = name
     return opened
 

@@ -9,6 +9,8 @@ import jax
 
 from shardwright.backends.islands import write_planned
 from shardwright.backends.jax_runtime import device_mesh
+from shardwright.backends.printing import pretty
+from shardwright.backends.stablehlo import write_device_program
 from shardwright.checker import check as check_record
 from shardwright.errors import InputError
 from shardwright.files import PathLike
@@ -86,8 +88,13 @@ class Plan:
     def save(self, path: PathLike) -> None:
         save_record(self._record, path)
 
-    def as_stablehlo(self) -> str:
-        """The program with the plan written in, for any XLA that runs Shardy."""
+    def as_stablehlo(self, *, spmd: bool = False) -> str:
+        """The program with the plan written in, for any XLA that runs Shardy.
+
+        With `spmd`, the program that each device runs, on its pieces of the arguments.
+        """
+        if spmd:
+            return pretty(write_device_program(self._device_program()), locations=True)
         return write_planned(self._device_program(), self._job.schedule)
 
     def as_dict(self) -> dict[str, Any]:

@@ -4,11 +4,11 @@ import gc
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardwright.checker import check
-from shardwright.errors import InputError
+from shardwright.errors import DoesNotFit, InputError
 from shardwright.files import PathLike
 from shardwright.hardware.catalog import find_hardware
 from shardwright.hardware.model import Hardware
@@ -17,6 +17,7 @@ from shardwright.ir.rules import has_rule
 from shardwright.ir.rules.custom import example_rule, with_known_rules, with_rules
 from shardwright.ir.schedule import Schedule
 from shardwright.mesh.search import MeshSearch, Progress
+from shardwright.mesh.stablehlo_boundary import learned_boundary
 from shardwright.pipeline.models import Model, open_model
 from shardwright.pipeline.pins import mesh_in, resolve_batch_dims, resolve_pins
 from shardwright.placement.demands import MANUAL_REGION, program_mesh
@@ -148,11 +149,36 @@ def _limit(request: Request, hardware: Hardware) -> int:
 def search(
     job: Job, seconds: float | None = None, checked: bool = True, progress: Progress = quiet
 ) -> PlanRecord:
-    searcher = MeshSearch(
-        job.schedule, job.hardware, job.mesh, job.settings, job.batch_dims, progress
+    """Within the boundary that the program's annotations imply, if any plan fits there."""
+
+    def run(job: Job, *warnings: str) -> PlanRecord:
+        searcher = MeshSearch(
+            job.schedule, job.hardware, job.mesh, job.settings, job.batch_dims, progress
+        )
+        found = searcher.run(Budget(seconds=seconds))
+        return job.record(
+            found.placement, found.estimate, found.baselines, found.warnings + warnings
+        )
+
+    given = job.settings
+    arguments, results = learned_boundary(
+        job.model.program, job.mesh, given.argument_pins, given.result_pins
     )
-    found = searcher.run(Budget(seconds=seconds))
-    record = job.record(found.placement, found.estimate, found.baselines, found.warnings)
+    pinned = replace(
+        given,
+        argument_pins={**arguments, **given.argument_pins},
+        result_pins={**results, **given.result_pins},
+    )
+    try:
+        record = run(replace(job, settings=pinned))
+    except DoesNotFit:
+        if not (arguments or results):
+            raise
+        record = run(
+            job,
+            "nothing fits if arguments and results are sharded like the constraints next to "
+            "them, so they are not",
+        )
     if checked:
         progress("Checking the plan")
         violations = check(record, job.schedule)

@@ -10,6 +10,7 @@ import numpy as np
 from shardwright.backends.stablehlo import write_unsharded
 from shardwright.checker.violations import Kind, Violation
 from shardwright.frontends.platforms import local_platform
+from shardwright.ir.program import Program
 from shardwright.ir.types import element_bits
 from shardwright.pipeline.planning import Job
 from shardwright.pipeline.running import arrays_of, boundary_shardings, flat_function
@@ -35,17 +36,16 @@ def compare_values(job: Job, placement: MeshPlacement, compiled: Any, devices: A
     call = flat_function(job.model, write_unsharded(program))
     everywhere = jax.NamedSharding(devices, jax.P()) if manual else None
     reference = jax.jit(lambda *arrays: call(*arrays), in_shardings=everywhere)
-    expected = [*map(_as_numbers, reference(*inputs))]
+    expected = [*map(as_numbers, reference(*inputs))]
     placed = jax.device_put(
         inputs, boundary_shardings(job.model, placement, devices)[0], may_alias=False
     )
-    errors = _errors(expected, [*map(_as_numbers, compiled(*placed))])
-    narrow = any(t.is_float and element_bits(t.dtype) < 32 for t in set(program.types))
-    tolerance = _NARROW_TOLERANCE if narrow or local_platform() != "cpu" else _WIDE_TOLERANCE
+    errors = relative_errors(expected, [*map(as_numbers, compiled(*placed))])
+    tolerance = tolerance_for(program)
     notes, worst = [], max(errors, default=0.0)
     if tolerance < worst <= _NARROW_TOLERANCE:
         # Rounding can tip a ReLU or a top-k, so see how far it moves the unsharded program.
-        own = max(_errors(expected, [*map(_as_numbers, reference(*map(_nudged, inputs)))]))
+        own = max(relative_errors(expected, [*map(as_numbers, reference(*map(_nudged, inputs)))]))
         tolerance = max(tolerance, 4 * own)
         notes.append(f"rounding in its inputs alone moves the unsharded program by {own:.1e}")
     if blind := sum(not np.isfinite(value).all() for value in expected):
@@ -58,6 +58,11 @@ def compare_values(job: Job, placement: MeshPlacement, compiled: Any, devices: A
     return Comparison(worst, notes, violations)
 
 
+def tolerance_for(program: Program) -> float:
+    narrow = any(t.is_float and element_bits(t.dtype) < 32 for t in set(program.types))
+    return _NARROW_TOLERANCE if narrow or local_platform() != "cpu" else _WIDE_TOLERANCE
+
+
 def _nudged(values: Any) -> Any:
     if not jnp.issubdtype(values.dtype, jnp.floating):
         return values
@@ -65,14 +70,14 @@ def _nudged(values: Any) -> Any:
     return (values * (1 + _NUDGE * noise)).astype(values.dtype)
 
 
-def _as_numbers(value: Any) -> Any:
+def as_numbers(value: Any) -> Any:
     if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     narrow = jnp.issubdtype(value.dtype, jnp.floating) and value.dtype.itemsize < 4
     return np.asarray(value, np.float32 if narrow else None)
 
 
-def _errors(expected: Sequence[Any], actual: Sequence[Any]) -> list[float]:
+def relative_errors(expected: Sequence[Any], actual: Sequence[Any]) -> list[float]:
     """For floats the relative error; for integers the share of elements that differ.
 
     A result that is zero but for rounding is measured against the typical result instead.

@@ -19,12 +19,15 @@ def annotations_of(program: Program) -> Iterator[tuple[str, TensorType]]:
     """Each distinct annotation, with the type that it is on."""
     ends = [(end.annotation, end.type) for end in program.arguments + program.results]
     inner = (
-        pair for op in dict.fromkeys(op.signature for op in program.body.walk()) for pair in _on(op)
+        pair
+        for op in dict.fromkeys(op.signature for op in program.body.walk())
+        for pair in stated_by(op)
     )
     return iter(dict.fromkeys((text, whole) for text, whole in (*ends, *inner) if text))
 
 
-def _on(op: Signature) -> list[tuple[str, TensorType]]:
+def stated_by(op: Signature) -> list[tuple[str, TensorType]]:
+    """The annotation of each operand and result of a constraint or a `shard_map` region."""
     if op.name == CONSTRAINT:
         texts = [op.attributes["sharding"]] * 2
     elif op.name == MANUAL_REGION:
@@ -85,7 +88,7 @@ def op_demands(op: Op, program: Program, mesh: Mesh, by_name: bool = True) -> li
     is written for pieces that are cut along its manual axes alone.
     """
     demands = []
-    for text, whole in _on(op.signature):
+    for text, whole in stated_by(op.signature):
         if op.name == MANUAL_REGION:
             text = sdy.only_axes(text, op.signature.attributes["manual_axes"])
         demand = read_demand(text, whole, mesh, program, f"{whole} at {op.location}", by_name)

@@ -4,11 +4,22 @@ import weakref
 from collections.abc import Callable
 
 from shardwright.ir.program import CONSTANT, CUSTOM_CALL, Signature
-from shardwright.ir.rules import along_dims, contraction, custom, elementwise, indexing, movement
+from shardwright.ir.rules import (
+    along_dims,
+    contraction,
+    custom,
+    elementwise,
+    indexing,
+    linalg,
+    movement,
+    tensor_ops,
+)
 from shardwright.ir.rules.factors import FactorRule
 
 _RULES: dict[str, Callable[[Signature], FactorRule | None]] = {
     **dict.fromkeys(elementwise.ELEMENTWISE, elementwise.elementwise),
+    **tensor_ops.RULES,
+    "linalg.softmax": linalg.softmax,
     CONSTANT: elementwise.elementwise,
     CUSTOM_CALL: custom.custom_call,
     "chlo.ragged_dot": contraction.ragged_dot,
@@ -44,11 +55,19 @@ _RULES: dict[str, Callable[[Signature], FactorRule | None]] = {
     "stablehlo.tuple": elementwise.whole,
 }
 
+# For the ops of these dialects that have no row of their own.
+_BY_DIALECT: dict[str, Callable[[Signature], FactorRule | None]] = {
+    "arith": tensor_ops.pointwise,
+    "linalg": linalg.structured,
+    "math": tensor_ops.pointwise,
+}
+
 _MADE: weakref.WeakKeyDictionary[Signature, FactorRule] = weakref.WeakKeyDictionary()
 
 
 def _declared(op: Signature) -> FactorRule | None:
-    return _RULES[op.name](op) if op.name in _RULES else None
+    make = _RULES.get(op.name) or _BY_DIALECT.get(op.name.partition(".")[0])
+    return make(op) if make else None
 
 
 def has_rule(op: Signature) -> bool:

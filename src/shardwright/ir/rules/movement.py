@@ -59,14 +59,16 @@ def slice_(op: Signature) -> FactorRule:
     return sliced(op, op.ints("start_indices"), op.ints("strides"))
 
 
-def sliced(op: Signature, starts: Sequence[int], strides: Sequence[int]) -> FactorRule:
+def sliced(
+    op: Signature, starts: Sequence[int], strides: Sequence[int], linear: Sequence[int] = (0,)
+) -> FactorRule:
     rule = RuleBuilder(op)
     for d, (before, after) in enumerate(zip(op.operands[0].shape, op.results[0].shape)):
         if before == after:
             rule.align([d], op.results[0].shape)
         else:
             _shift(op, rule, d, Reach(0, strides[d], starts[d]))
-    return rule.build(linear=(0,))
+    return rule.build(linear=linear)
 
 
 def _shift(op: Signature, rule: RuleBuilder, d: int, *reaches: Reach) -> None:

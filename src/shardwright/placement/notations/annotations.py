@@ -22,6 +22,11 @@ def with_open_dims(text: str, open_dims: Iterable[int]) -> str:
     return f"{text} unspecified_dims=[{listed}]" if listed else text
 
 
+def says_nothing(text: str) -> bool:
+    """Whether it has dims, and leaves each of them wholly open."""
+    return text.startswith(UNCONSTRAINED) or bool(re.search(r">, \[\{\?\}(, \{\?\})*\]>", text))
+
+
 def tiling_of(text: str, whole: TensorType) -> Tiling:
     if sdy.is_sdy(text):
         return sdy.read_tiling(text, whole)

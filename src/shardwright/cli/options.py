@@ -1,0 +1,52 @@
+"""The options that several commands have, and what they take to set up."""
+
+import contextlib
+from pathlib import Path
+
+import click
+
+from shardwright.errors import InputError
+
+_EXAMPLES = {"--pin": "params.*.wq=None,y", "--rule": "flash=b _ -> b _", "--batch-dim": "tokens=0"}
+
+pin_option = click.option(
+    "--pin", multiple=True, metavar="GLOB=SPEC", help=f"Such as '{_EXAMPLES['--pin']}'. Repeatable."
+)
+rule_option = click.option(
+    "--rule",
+    multiple=True,
+    metavar="TARGET=RULE",
+    help=f"For a custom call, such as '{_EXAMPLES['--rule']}'.",
+)
+
+
+def check_output(output: str, *inputs: str) -> None:
+    """Before the long work, so that none of it is lost to a slip."""
+    path = Path(output)
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        cause = "it is a folder" if path.is_dir() else "its folder does not exist"
+        raise InputError(f"{output}: cannot write it: {cause}")
+    files = (Path(name.rpartition(":")[0] if ".py:" in name else name) for name in inputs)
+    if path.is_file() and any(file.is_file() and file.samefile(path) for file in files):
+        raise InputError(f"{output}: cannot write it: it is an input of this command")
+
+
+def pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals):
+            raise InputError(f"expected {option} '{_EXAMPLES[option]}', got {text!r}")
+        found.pop(key, None)  # the later one wins, and keeps its place
+        found[key] = value
+    return found
+
+
+def simulate_devices(count: int) -> None:
+    """Has the CPU stand in for the mesh, unless this machine has that many accelerators."""
+    import jax
+
+    with contextlib.suppress(RuntimeError):  # JAX has started already, with the devices that it has
+        jax.config.update("jax_num_cpu_devices", count)
+    if len(jax.devices()) < count:
+        jax.config.update("jax_default_device", jax.devices("cpu")[0])

@@ -1,0 +1,1 @@
+"""Runs a per-device program on devices that NumPy simulates. It knows nothing of partitioning."""
