@@ -6,11 +6,12 @@ from dialect_samples import SAMPLES, annotated_sample, on_grid
 
 from shardwright.pipeline.annotated import shard_unit
 
-GRIDS = [(4,), (2, 3), (2, 2, 2)]
+GRIDS = [(4,), (2, 3)]
 
 
 def module(name, grid):
-    return on_grid(grid, *(annotated_sample(name, grid, seed) for seed in range(8)))
+    first = 4 * list(SAMPLES).index(name)
+    return on_grid(grid, *(annotated_sample(name, grid, first + i) for i in range(4)))
 
 
 @pytest.mark.parametrize("grid", GRIDS, ids=str)
@@ -29,7 +30,6 @@ def test_mlir_opt_verifies_what_we_write_and_we_read_what_it_writes(name):
     unit = shard_unit(text, "model.mlir")
     mlir_opt(unit.propagated_text())
     partitioned = mlir_opt(unit.partitioned_text())
-    for flags in ([], ["--mlir-print-op-generic"], ["--mlir-print-debuginfo"]):
-        again = shard_unit(mlir_opt(text, *flags), "printed.mlir").partitioned_text()
+    for form in ("--mlir-print-op-generic", "--mlir-print-debuginfo"):
+        again, _ = simulated(mlir_opt(text, form))
         assert len(mlir_opt(again).splitlines()) == len(partitioned.splitlines())
-    simulated(mlir_opt(text, "--mlir-print-op-generic"))

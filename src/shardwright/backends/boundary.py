@@ -14,8 +14,8 @@ def with_cluster_boundaries(text: str, source: str, computations: Sequence[Compu
     tokens = Tokens(text, source)
     for number, each in enumerate(computations):
         attributes = {
-            f"{side}_sharding_configuration": f"[{', '.join(quoted(end.decision.sharding) for end in ends)}]"
-            for side, ends in (("input", each.inputs), ("output", each.outputs))
+            "input_sharding_configuration": _listed(each.inputs),
+            "output_sharding_configuration": _listed(each.outputs),
         }
         set_on_op(tokens, CLUSTER, number, attributes | ({SPMD: "false"} if each.fell_back else {}))
     for name, each in {each.function: each for each in computations}.items():
@@ -25,6 +25,10 @@ def with_cluster_boundaries(text: str, source: str, computations: Sequence[Compu
         )
         set_on_function(tokens, name, inputs, outputs)
     return tokens.edited()
+
+
+def _listed(ends: Sequence[End]) -> str:
+    return f"[{', '.join(quoted(end.decision.sharding) for end in ends)}]"
 
 
 def with_program_boundary(text: str, program: Program, found: Computation) -> str:

@@ -6,6 +6,7 @@ mask, and an empty piece is an empty tensor.
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shardwright.ir.builder import array
 from shardwright.ir.program import Op, Signature
@@ -81,7 +82,14 @@ class StructuredOps:
         return act(self.builder, Halos(source, target), [piece], self.piece_type(target, whole))
 
     def _exchange(self, exchange: Exchange, piece: ValueId, *rest: ValueId) -> ValueId:
+        """With no padding to be reversed too, a mirrored window starts at its first cell."""
         result = self.builder.types[piece]
+        exchange = exchange._replace(
+            windows=tuple(
+                replace(w, starts=tuple(a for a, _ in w.wanted)) if w.mirrored else w
+                for w in exchange.windows
+            )
+        )
         for window in exchange.windows:
             result = result.with_size(
                 window.dim, DYNAMIC if len(set(window.lengths)) > 1 else window.lengths[0]

@@ -1,9 +1,11 @@
 """Shorthand for the arith, tensor and shard ops that partitioning adds, on sizes of either kind."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from shardwright.ir.builder import Builder, array
+from shardwright.ir.program import Block
 from shardwright.ir.types import DYNAMIC, OtherType, TensorType, ValueId
 from shardwright.placement.mesh import Axes, Axis, ways
 from shardwright.placement.notations.shard_dialect import Grid, Written
@@ -38,11 +40,37 @@ class TensorBuilder(Builder):
     ) -> None:
         super().__init__(types)
         self._grids, self._views = grids, views
+        self._known: dict[object, tuple[ValueId, ...]] = {}  # the pure ops that are in scope
+        self._sizes: dict[ValueId, Sequence[Size]] = {}  # of the tensors that were made here
+
+    @contextmanager
+    def block(self, arguments: Sequence[ValueId] = ()) -> Iterator[Block]:
+        outer, self._known = self._known, dict(self._known)
+        with super().block(arguments) as block:
+            yield block
+        self._known = outer
+
+    def _once(
+        self,
+        name: str,
+        operands: Sequence[ValueId],
+        types: Sequence[TensorType],
+        attributes: Mapping[str, str],
+    ) -> tuple[ValueId, ...]:
+        key = (name, *operands, *types, *attributes.items())
+        if key not in self._known:
+            self._known[key] = self.add(name, operands, types, attributes)
+        return self._known[key]
+
+    def _sized(self, tensor: ValueId, sizes: Sequence[Size]) -> ValueId:
+        self._sizes[tensor] = sizes
+        return tensor
 
     def op(
         self, name: str, operands: Sequence[ValueId], result: TensorType, **attributes: str
     ) -> ValueId:
-        return self.add(name, operands, [result], attributes)[0]
+        is_pure = name.startswith("arith.") or name in ("tensor.dim", "tensor.extract")
+        return (self._once if is_pure else self.add)(name, operands, [result], attributes)[0]
 
     def index(self, size: Size) -> ValueId:
         if isinstance(size, int):
@@ -83,7 +111,7 @@ class TensorBuilder(Builder):
         )
 
     def size(self, tensor: ValueId, dim: int) -> Size:
-        known = self.types[tensor].shape[dim]
+        known = self._sizes.get(tensor, self.types[tensor].shape)[dim]
         return (
             known
             if known != DYNAMIC
@@ -103,8 +131,8 @@ class TensorBuilder(Builder):
         """With no scalar, its contents have no meaning."""
         result = TensorType(_statics(sizes), dtype)
         if scalar is None:
-            return self.op("tensor.empty", self._dynamic(sizes), result)
-        return self.op("tensor.splat", [scalar, *self._dynamic(sizes)], result)
+            return self._sized(self.op("tensor.empty", self._dynamic(sizes), result), sizes)
+        return self._sized(self.op("tensor.splat", [scalar, *self._dynamic(sizes)], result), sizes)
 
     def _boxed(
         self, name: str, tensors: list[ValueId], box: Sequence[Sequence[Size]], result: TensorType
@@ -131,7 +159,8 @@ class TensorBuilder(Builder):
             return tensor
         every = self.sizes(tensor, sizes)
         box = ([starts.get(d, 0) for d in range(given.rank)], every, strides or [1] * given.rank)
-        return self._boxed("tensor.extract_slice", [tensor], box, given.with_shape(_statics(every)))
+        result = given.with_shape(_statics(every))
+        return self._sized(self._boxed("tensor.extract_slice", [tensor], box, result), every)
 
     def insert(
         self, part: ValueId, into: ValueId, starts: Mapping[int, Size], strides: Sequence[int] = ()
@@ -154,7 +183,7 @@ class TensorBuilder(Builder):
     def _ask(self, name: str, axes: Axes) -> list[Size]:
         grid, numbers = self.on_grid(axes)
         attributes = {"grid": f"@{quoted(grid.name)}", "axes": array(numbers, "i16")}
-        return [*map(RunTime, self.add(f"shard.{name}", [], [INDEX] * len(axes), attributes))]
+        return [*map(RunTime, self._once(f"shard.{name}", [], [INDEX] * len(axes), attributes))]
 
     def _axis_size(self, axis: Axis) -> Size:
         is_known = axis.name not in self._grids[axis.name].mesh.run_time
