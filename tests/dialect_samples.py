@@ -38,12 +38,16 @@ def _tosa(op, *shapes, attributes="", extra=(), before=""):
 
 def _shape(name, numbers):
     n = len(numbers)
-    return f"{name} = tosa.const_shape {{values = dense<{numbers}> : tensor<{n}xindex>}} : () -> !tosa.shape<{n}>\n"
+    return (
+        f"{name} = tosa.const_shape {{values = dense<{numbers}> : tensor<{n}xindex>}} : () -> "
+        f"!tosa.shape<{n}>\n"
+    )
 
 
 def _steps(strides, dilations):
     n = len(strides)
-    return f"{{strides = dense<{strides}> : tensor<{n}xi64>, dilations = dense<{dilations}> : tensor<{n}xi64>}}"
+    row = f"tensor<{n}xi64>"
+    return f"{{strides = dense<{strides}> : {row}, dilations = dense<{dilations}> : {row}}}"
 
 
 ZERO = '%z = "tosa.const"() <{values = dense<0.0> : <1>}> : () -> <1>'
@@ -90,7 +94,10 @@ SAMPLES = {
         "4x3x3x3",
         "4",
         "2x5x8x4",
-        attributes="{acc_type = f32, dilation = array<i64: 1, 1>, pad = array<i64: 1, 1, 1, 1>, stride = array<i64: 2, 1>}",
+        attributes=(
+            "{acc_type = f32, dilation = array<i64: 1, 1>, pad = array<i64: 1, 1, 1, 1>, stride "
+            "= array<i64: 2, 1>}"
+        ),
         extra=ZEROS,
         before=ZERO,
     ),
@@ -98,13 +105,18 @@ SAMPLES = {
         "max_pool2d",
         "2x9x8x4",
         "2x5x4x4",
-        attributes="{kernel = array<i64: 3, 2>, pad = array<i64: 1, 1, 0, 0>, stride = array<i64: 2, 2>}",
+        attributes=(
+            "{kernel = array<i64: 3, 2>, pad = array<i64: 1, 1, 0, 0>, stride = array<i64: 2, 2>}"
+        ),
     ),
     "tosa_avg_pool2d": _tosa(
         "avg_pool2d",
         "4x5x4x4",
         "4x3x2x4",
-        attributes="{acc_type = f32, kernel = array<i64: 3, 2>, pad = array<i64: 1, 1, 0, 0>, stride = array<i64: 2, 2>}",
+        attributes=(
+            "{acc_type = f32, kernel = array<i64: 3, 2>, pad = array<i64: 1, 1, 0, 0>, stride = "
+            "array<i64: 2, 2>}"
+        ),
         extra=ZEROS,
         before=ZERO,
     ),
@@ -114,7 +126,10 @@ SAMPLES = {
         "10x8",
         "10x6",
         "8x6",
-        attributes="indexing_maps = [affine_map<(m,n,k)->(k,m)>, affine_map<(m,n,k)->(k,n)>, affine_map<(m,n,k)->(m,n)>]",
+        attributes=(
+            "indexing_maps = [affine_map<(m,n,k)->(k,m)>, affine_map<(m,n,k)->(k,n)>, "
+            "affine_map<(m,n,k)->(m,n)>]"
+        ),
     ),
     "batch_matmul": _named("batch_matmul", "4x3x8", "4x8x2", "4x3x2"),
     "matvec": _named("matvec", "6x8", "8", "6"),
@@ -163,7 +178,8 @@ SAMPLES = {
         %e = tensor.empty() : <8x10>
         %f = linalg.fill ins(%c : f32) outs(%e : <8x10>) -> <8x10>
         %r = linalg.generic {
-            indexing_maps = [affine_map<(i,j)->(i,j)>, affine_map<(i,j)->(i+2,j)>, affine_map<(i,j)->(i,j)>],
+            indexing_maps = [affine_map<(i,j)->(i,j)>, affine_map<(i,j)->(i+2,j)>,
+                             affine_map<(i,j)->(i,j)>],
             iterator_types = ["parallel", "parallel"]}
           ins(%f, %a : <8x10>, <10x10>) outs(%f : <8x10>) {
           ^bb0(%x: f32, %y: f32, %o: f32):
@@ -174,7 +190,8 @@ SAMPLES = {
     ),
     "counted_lookup": (
         "%a: <8x6>, %t: <8>",
-        """%r = linalg.generic {indexing_maps = [affine_map<(i,j)->(i,j)>], iterator_types = ["parallel", "parallel"]}
+        """%r = linalg.generic {indexing_maps = [affine_map<(i,j)->(i,j)>],
+            iterator_types = ["parallel", "parallel"]}
           outs(%a : <8x6>) {
           ^bb0(%o: f32):
             %i = linalg.index 0 : index
@@ -272,7 +289,8 @@ def random_sharding(rng, grid, shape):
     ]
     text, kind = str(lists or [[]]), rng.integers(4)
     if counts and kind == 0:
-        return f"{text} halo_sizes = {[int(rng.integers(min(n // k, 2) + 1)) for n, k in counts for _ in range(2)]}"
+        halos = [int(rng.integers(min(n // k, 2) + 1)) for n, k in counts for _ in range(2)]
+        return f"{text} halo_sizes = {halos}"
     if counts and kind == 1:
         cuts = [
             b for n, k in counts for b in (0, *sorted(rng.integers(0, n + 1, k - 1).tolist()), n)
@@ -314,7 +332,10 @@ def annotated_sample(name, grid, seed):
         ending = (
             note("%out", "%r", sharding, result, rng.random() < 0.5) + f"return %out : {result}"
         )
-    return f"func.func @{name}_{seed}({', '.join(declared)}) -> {result} {{\n{notes}{body}\n{ending}\n}}\n"
+    return (
+        f"func.func @{name}_{seed}({', '.join(declared)}) -> {result} "
+        f"{{\n{notes}{body}\n{ending}\n}}\n"
+    )
 
 
 def on_grid(grid, *functions):

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 from op_samples import SAMPLES, sample
+from slide_samples import SLIDES
 
 from shardwright.backends.compiled_hlo import collective_bytes, compile_and_dump
 from shardwright.ir.program import PLATFORM_OPS
@@ -45,6 +46,31 @@ def test_each_op(name, seed):
 @pytest.mark.parametrize("name", ["cumsum", "dropout"])
 def test_ops_that_lower_otherwise_for_a_gpu(name, seed):
     assert_runs_as_priced(*sample(name, seed), seed, ("h100:2x4", None))
+
+
+@pytest.mark.parametrize("machine", [MACHINES[0], MACHINES[3]], ids=str)
+@pytest.mark.parametrize("name", SLIDES)
+def test_spatial_and_uneven_strategies(name, machine):
+    function, *shapes = SLIDES[name]
+    rng = np.random.default_rng(0)
+    args = [rng.standard_normal(shape, np.float32) for shape in shapes]
+    assert_runs_as_priced(function, args, len(name), machine)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_dim_that_nothing_divides(seed):
+    def loss(table, x, ids):
+        hidden = lax.scan(lambda h, _: (jnp.tanh(h + table.mean(1)), None), x @ table.T, length=2)[
+            0
+        ]
+        return (jax.nn.log_softmax(hidden) @ table + table[ids]).sum()
+
+    rng = np.random.default_rng(seed)
+    args = [
+        *(rng.standard_normal(s, np.float32) / 2 for s in ((131, 6), (4, 6))),
+        rng.integers(0, 131, 4, np.int32),
+    ]
+    assert_runs_as_priced(jax.value_and_grad(loss), args, seed, MACHINES[seed % 4])
 
 
 def _fit(y, x):
@@ -98,7 +124,7 @@ STEPS = [
         min_size=2,
         max_size=7,
     ),
-    shape=st.sampled_from([(8, 8), (4, 2, 8), (12, 6), (16, 4), (2, 6, 4)]),
+    shape=st.sampled_from([(8, 8), (4, 2, 8), (12, 6), (16, 4), (2, 6, 4), (129, 2)]),
     machine=st.sampled_from(MACHINES),
     differentiate=st.booleans(),
     seed=st.integers(0, 999),

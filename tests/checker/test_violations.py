@@ -12,8 +12,8 @@ from shardwright.checker.violations import Kind
 from shardwright.hardware.costs import Collective
 from shardwright.pipeline.trial import run_trial
 from shardwright.placement.mesh import Mesh
-from shardwright.placement.record import Hop, LocalStep, Strategy
-from shardwright.placement.sharding import Demand, Sharding
+from shardwright.placement.record import Hop, LocalStep, Recut, Strategy
+from shardwright.placement.sharding import Demand, Extent, Sharding
 
 MESH = Mesh.parse("x=2,y=4")
 X, Y = MESH.axes
@@ -69,6 +69,18 @@ def unreduced(found):
     return with_reshard(found, hops=(hop._replace(kind=LocalStep.SLICE),))
 
 
+def recut_across_axes(found):
+    (hop,) = found._record.placement.reshards[0].hops
+    return with_reshard(found, hops=(hop._replace(kind=Recut.RECUT),))
+
+
+def padded_on_one_side(found):
+    """A collective cannot change how long a dim is taken to be."""
+    (hop,) = found._record.placement.reshards[0].hops
+    padded = hop.result.with_extents([Extent(padded=128), Extent()])
+    return with_reshard(found, hops=(hop._replace(result=padded), hop._replace(kind=Recut.RECUT)))
+
+
 def changed_carry(found):
     (loop,) = (op for op in found._job.schedule.ops if op.name == "stablehlo.while")
     sides = ([text if t.rank else "P()" for t in loop.signature.results] for text in (WHOLE, ROWS))
@@ -84,6 +96,7 @@ def with_settings(found, **changes):
 
 
 WHOLE, ROWS, PARTIAL = "P(None, None)", "P('x', None)", "P('x', None, sum='y')"
+HALOED = "P('x', None, halo=[[1, 1], []])"
 BROKEN = [
     (
         Kind.STRUCTURE,
@@ -108,6 +121,9 @@ BROKEN = [
     (Kind.DATAFLOW, lambda p: with_reshard(p, before=len(p._job.schedule.ops) - 1)),
     (Kind.DATAFLOW, lambda p: with_reshard(p, before=0)),
     (Kind.ROUTE, unreduced),
+    (Kind.ROUTE, recut_across_axes),
+    (Kind.ROUTE, padded_on_one_side),
+    (Kind.SHARDING, lambda p: with_strategy(p, "tanh", [HALOED], [HALOED])),
     (Kind.ROUTE_MEMORY, detour),
     (Kind.PIN, lambda p: with_settings(p, argument_pins={1: Demand(S(WHOLE))})),
     (Kind.DONATION, lambda p: with_strategy(p, "return", [WHOLE, "P(None, 'x')"], [])),
@@ -150,3 +166,9 @@ def test_running_finds_a_collective_that_was_not_priced(good):
 
 def test_every_kind_is_covered():
     assert {kind for kind, _ in BROKEN} | {Kind.VALUES, Kind.COLLECTIVES} == set(Kind)
+
+
+def test_an_argument_cannot_be_cut_unevenly():
+    found = plan(jnp.sin, shaped(10))
+    broken = with_placement(found._record, arguments=(S("P('y')"),))
+    assert [v.kind for v in check(broken, found._job.schedule)] == [Kind.SHARDING]

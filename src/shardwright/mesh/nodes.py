@@ -124,9 +124,8 @@ class Nodes:
             return False
         # A reshard is cheapest where the tensor is smallest, or where partial sums have just met.
         size = op.signature.results[0].size_bytes
-        narrowest = (
-            size < self._largest_operand[op.signature]
-            and size < user.signature.results[0].size_bytes
+        narrowest = size < self._largest_operand[op.signature] and (
+            size < user.signature.results[0].size_bytes or user.name == CONSTRAINT
         )
         if narrowest and op.name != "stablehlo.dynamic_slice":
             return False

@@ -1,6 +1,7 @@
 """The route between two given shardings of any kind, on a grid of any rank."""
 
 import math
+from functools import lru_cache
 
 from shardwright.errors import InputError
 from shardwright.hardware.costs import Collective
@@ -20,11 +21,12 @@ _STAND_IN_PIECE = 64  # cells on each device, for a dim whose size is known only
 
 Route = tuple[Hop, ...]
 
+_router = lru_cache(maxsize=32)(Router)  # a module's functions share its graphs
+
 
 class PairRouter:
     def __init__(self, notes: Notes, hardware: Hardware) -> None:
         self._notes, self.hardware = notes, hardware
-        self._routers: dict[tuple[Mesh, Axes], Router] = {}
         self._known: dict[object, tuple[Route, float]] = {}
 
     def hops(self, whole: TensorType, source: Sharding, target: Sharding) -> Route:
@@ -106,11 +108,11 @@ class PairRouter:
                 routes = (_route_by_gathering(start, end), route_by_primes(mesh, start, end))
                 least = min(start.ways, end.ways)
                 return next(r for r in routes if all(hop.result.ways >= least for hop in r))
-            if (mesh, axes) not in self._routers:
-                self._routers[mesh, axes] = Router(self.hardware, mesh, axes)
             split = tuple(n if a or b else 1 for n, a, b in zip(shape, start.dims, end.dims))
             size = sized.with_shape(shape).traffic_bytes
-            return EvenRoutes(self._routers[mesh, axes], split, size, (start, end)).hops(start, end)
+            return EvenRoutes(_router(self.hardware, mesh, axes), split, size, (start, end)).hops(
+                start, end
+            )
 
         return padded_route(source, target, sized.shape, even_route)
 

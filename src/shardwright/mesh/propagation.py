@@ -5,7 +5,8 @@ dim only ever gains axes, and so the process ends. Where two could spread to one
 decides: the user's priorities first, and within each the stages of `Stage`.
 """
 
-from collections import Counter, deque
+import heapq
+from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -84,6 +85,7 @@ class _Propagation:
         ranks = [whole.rank for whole in self._types]
         blank = {rank: self._number(State.of(Demand.anything(rank))) for rank in set(ranks)}
         self._now = [blank[rank] for rank in ranks]
+        self._stages = self._first_stages()
         self._touching: list[list[int]] = [[] for _ in ranks]
         for number, (_, slots) in enumerate(self._links):
             for slot in slots:
@@ -165,7 +167,7 @@ class _Propagation:
                 self._settle(stage)
         return self._finish()
 
-    def _stage_of(self) -> list[Stage]:
+    def _first_stages(self) -> list[Stage]:
         users = Counter(
             slot for form, slots in self._links for slot in slots[: len(form.rule.operands)]
         )
@@ -179,22 +181,22 @@ class _Propagation:
         ]
 
     def _settle(self, stage: Stage) -> None:
-        """Visits links in program order, and again whenever one of their tensors changes."""
+        """Always visits the earliest link that may have something new. So a batch axis has run
+        down the program before a later weight's axes can take its place.
+        """
         links, now, touching = self._links, self._now, self._touching
-        if stage is Stage.CHAINS:
-            self._stages = self._stage_of()
         idle = [first <= stage for first in self._stages]
-        waiting = deque(
+        waiting = [
             number
-            for number, (form, _) in enumerate(links)
-            if idle[number] and (self._stages[number] == stage or form.first_stage > Stage.KEEPING)
-        )
+            for number, first in enumerate(self._stages)
+            if first == stage or Stage.KEEPING < first < stage
+        ]
         for number in waiting:
             idle[number] = False
         for form in self._forms.values():
             form.outcomes.clear()
         while waiting:
-            number = waiting.popleft()
+            number = heapq.heappop(waiting)
             form, slots = links[number]
             before = tuple([now[slot] for slot in slots])
             if (after := form.outcomes.get(before)) is None:
@@ -206,7 +208,7 @@ class _Propagation:
                         for other in touching[slot]:
                             if idle[other]:
                                 idle[other] = False
-                                waiting.append(other)
+                                heapq.heappush(waiting, other)
             idle[number] = True
 
     def _outcome(self, form: _Form, before: tuple[int, ...], stage: Stage) -> tuple[int, ...]:

@@ -122,7 +122,7 @@ def spread(
         if flow & (Flow.BACKWARD if position < count else Flow.FORWARD):
             for _, factor, cut in offers:
                 if keeps and position < count < len(tensors):
-                    taken = cuts_of(rule, tensors[count], after[count].sharding)[factor]
+                    taken = cuts_of(rule, tensors[count], after[count].sharding).get(factor, cut)
                     cut = taken if extends(cut.axes, taken.axes) else cut
                 after[position] = _adopt(
                     rule, tensors[position], after[position], factor, cut, notes

@@ -117,6 +117,8 @@ class _Cluster:
             )
             found.append(decided_by(hits[0]) if hits else None)
         inputs, outputs = found[: self._count], found[self._count :]
+        for argument, result in self._aliases() if self._rules is Rules.TODAY else ():
+            self._refuse_two_sources(argument, inputs[argument], result, outputs[result])
         for argument, result in share_by_alias(self._aliases(), inputs, outputs):
             given, taken = inputs[argument], outputs[result]
             assert given and taken
@@ -134,6 +136,19 @@ class _Cluster:
         ]
         decisions = [decision or fallback for decision in inputs + outputs]
         return [End(*end, shown(end[2].sharding)) for end in zip(names, self._types, decisions)]
+
+    def _refuse_two_sources(
+        self, argument: int, given: Decision | None, result: int, taken: Decision | None
+    ) -> None:
+        """TensorFlow compares a partitioned op by its identity, and not by its sharding."""
+        if given and taken and given.sharding == taken.sharding:
+            ops = {given.path[-1], taken.path[-1]}
+            if len(ops) > 1 and any(op.name.startswith((_INPUT, _OUTPUT)) for op in ops):
+                raise InputError(
+                    f"{self._op.location}: input {argument} is aliased to output {result}, and "
+                    f"TensorFlow refuses their equal shardings because one is from {given.reason} "
+                    f"and the other from {taken.reason}. --rules full takes them"
+                )
 
     def _aliases(self) -> list[tuple[int, int]]:
         marks = self._function.on_arguments if self._rules is not Rules.OF_2021 else ()

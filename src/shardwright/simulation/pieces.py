@@ -21,7 +21,7 @@ def _cells(
         cells = np.arange(bounds[place] - low, bounds[place + 1] + high)
         cells[(cells < 0) | (cells >= size)] = -1
         spare = (sharding.room(d, size) - len(cells)) * padded
-        found.append(np.pad(cells, (0, spare), constant_values=-1))
+        found.append(np.append(cells, np.full(spare, -1)))
     return found
 
 

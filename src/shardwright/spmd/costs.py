@@ -105,9 +105,8 @@ def _blame(
         fetched = step.inputs.index(op.operands[0]) if op.operands[0] in step.inputs else 0
         return schedule.ops[step.op_number].signature.operands[fetched], str(op.location)
     maker = schedule.producer[reshard.value]
-    readers = [index for index, _ in reshard.readers] + [
-        schedule.uses[schedule.origin.get(reshard.value, reshard.value)][0][0]
-    ]
+    uses = schedule.uses.get(schedule.origin.get(reshard.value, reshard.value), [])
+    readers = [index for index, _ in (*reshard.readers, *uses[:1])]
     sums = any(
         hop.kind in (Collective.ALL_REDUCE, Collective.REDUCE_SCATTER) for hop in reshard.hops
     )

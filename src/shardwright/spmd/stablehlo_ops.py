@@ -6,9 +6,10 @@ blanked with the right identity where an op would fold it into a result.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from shardwright.ir.builder import array, matrix
-from shardwright.ir.program import BARRIER, CONSTANT, Op, Signature
+from shardwright.ir.program import BARRIER, CONSTANT, Op, Signature, signature
 from shardwright.ir.rules import rule_of
 from shardwright.ir.rules.along_dims import padding
 from shardwright.ir.rules.contraction import convolution_dims
@@ -122,6 +123,9 @@ class StableHloOps:
             if split_rows(form, strategy.operands[0]):
                 lookup = Lookup(builder, form, whole.operands[0], strategy.operands[0])
                 operands[position] = lookup.own_indices(operands[position], op.name == _GATHER)
+        if op.name == _CONVOLUTION and "padding" in attributes:
+            local = signature(op.name, attributes, tuple(types), tuple(results))
+            operands[0], attributes["padding"] = self._crop_image(local, operands[0])
         if op.name == "chlo.scan":  # its region works on whole slices, not on scalars
             for value in (*op.regions[0].arguments, *op.regions[0].ops[0].results):
                 builder.types[value] = results[1]
@@ -129,6 +133,20 @@ class StableHloOps:
         if op.name == "stablehlo.fft":
             return [self._row_major(made[0])]
         return [lookup.keep_own(made[0], operands[1])] if lookup and op.name == _GATHER else made
+
+    def _crop_image(self, op: Signature, image: ValueId) -> tuple[ValueId, str]:
+        """XLA's CPU backend can read past an image that a convolution both crops and pads."""
+        labels, count = convolution_dims(op)[0], op.operands[0].rank - 2
+        spacings = op.ints("lhs_dilation") if "lhs_dilation" in op.attributes else [1] * count
+        rows = []
+        for number, (edges, spacing) in enumerate(zip(padding(op, count), spacings)):
+            low, high = (min(edge, 0) if spacing == 1 else 0 for edge in edges)
+            dim = labels.index(str(number))
+            if -low - high >= op.operands[0].shape[dim]:
+                low = high = 0
+            image = self._hlo.pad(image, dim, low, high)
+            rows.append((edges[0] - low, edges[1] - high))
+        return image, matrix(rows) if rows else op.attributes["padding"]
 
     def _row_major(self, value: ValueId) -> ValueId:
         """XLA's CPU backend lets a collective give an FFT a layout that the FFT then refuses."""
@@ -163,8 +181,28 @@ class StableHloOps:
         (body,) = op.regions
         for argument, piece in zip(body.arguments, pieces):
             self._hlo.bind(argument, piece)
-        self._hlo.ops += body.ops[:-1]
+        self._copy(body.ops[:-1])
         return body.ops[-1].operands
+
+    def _cuts_nothing(self, op: Op) -> bool:
+        (body,) = op.regions
+        inside = tuple(self._hlo.types[v] for v in body.arguments + body.ops[-1].operands)
+        return inside == op.signature.operands + op.signature.results
+
+    def _copy(self, ops: Sequence[Op]) -> None:
+        """Drops the inner regions that cut nothing, such as JAX puts around `axis_index`."""
+        builder = self._hlo
+        for op in ops:
+            if op.name == MANUAL_REGION and self._cuts_nothing(op):
+                for result, value in zip(op.results, self._inline(op, op.operands)):
+                    builder.bind(result, value)
+                continue
+            regions = []
+            for region in op.regions:
+                with builder.block(region.arguments) as copied:
+                    self._copy(region.ops)
+                regions.append(copied)
+            builder.ops.append(replace(op, regions=tuple(regions)))
 
 
 def _blanks(op: Signature, strategy: Strategy) -> dict[int, tuple[Window, ...]]:

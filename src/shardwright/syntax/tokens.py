@@ -97,11 +97,10 @@ class Cursor:
         return self.tokens.words[min(self.at + ahead, len(self.tokens.words) - 1)]
 
     def error(self, expected: str) -> InputError:
-        found = (
-            f"{self.peek()[:40]!r}" if self.peek() else "the end (the file seems to be truncated)"
-        )
+        found = repr(self.peek()[:40]) if self.peek() else "the end"
         where = f"{self.tokens.source}:{self.tokens.line(self.at)}"
-        return InputError(f"{where}: in {self._what}, expected {expected}, but found {found}")
+        hint = "" if self.peek(1) else " (the file seems to be truncated)"
+        return InputError(f"{where}: in {self._what}, expected {expected}, but found {found}{hint}")
 
     def take(self, pattern: str, expected: str) -> str:
         if not re.fullmatch(pattern, self.peek()):

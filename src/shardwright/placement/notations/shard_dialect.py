@@ -7,6 +7,7 @@ and XLA to the first. So such a dim always gets explicit boundaries, on the way 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from shardwright.errors import InputError
@@ -31,7 +32,7 @@ class Written(NamedTuple):
     offsets: tuple[Size, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Grid:
     """`number` tells its axes from those of the module's other grids."""
 
@@ -39,7 +40,7 @@ class Grid:
     shape: tuple[int, ...]
     number: int = 0
 
-    @property
+    @cached_property
     def mesh(self) -> Mesh:
         names = tuple(f"g{self.number}_{k}" for k in range(len(self.shape)))
         sizes = tuple(_STAND_IN if size == DYNAMIC else size for size in self.shape)

@@ -136,12 +136,18 @@ class Tiling:
             return whole._replace(device=int(_numbers(mesh.device_ids, np.array(self.listed))[0]))
         if self.kind is not Kind.TILED:
             return Sharding.of(whole.dims, mesh.axes if self.kind is Kind.UNREDUCED else ())
+        if (slots := self._slots(mesh)) is None:
+            raise InputError(f"its order of devices cannot be written in the axes of {mesh}")
+        return Sharding.of(slots[:rank], (axis for slot in slots[rank:] for axis in slot))
+
+    def _slots(self, mesh: Mesh) -> list[list[Axis]] | None:
+        """The axes that give each device its tile, if there are any."""
         slots = []
         for place, digits in self._digits(mesh.device_ids):
-            slots.append([a for digit in digits or () for a in _axes_at(mesh, *digit)])
+            slots.append([axis for digit in digits or () for axis in _axes_at(mesh, *digit)])
             if not np.array_equal(mesh.positions(slots[-1]), place):
-                raise InputError(f"its order of devices cannot be written in the axes of {mesh}")
-        return Sharding.of(slots[:rank], (axis for slot in slots[rank:] for axis in slot))
+                return None
+        return slots
 
     def _digits(
         self, device_ids: tuple[int, ...]
@@ -196,7 +202,9 @@ def common_mesh(tilings: Iterable[Tiling], least_devices: int = 1) -> Mesh:
         ends = {end for digits in slots for step, n in digits or () for end in (step, step * n)}
         cuts = sorted({1, count, *ends}, reverse=True)
         pairs = list(zip(cuts, cuts[1:]))  # noqa: RUF007
-        if None not in slots and cuts[0] == count and not any(a % b for a, b in pairs):
+        if cuts[0] == count and not any(a % b for a, b in pairs):
             plain = Mesh.of_shape(tuple(a // b for a, b in pairs) or (1,))
-            return Mesh(plain.names, plain.sizes, device_ids)
+            mesh = Mesh(plain.names, plain.sizes, device_ids)
+            if all(tiling._slots(mesh) is not None for tiling in full):
+                return mesh
     raise InputError(f"its shardings cut the {count} devices in ways that no one mesh can express")
