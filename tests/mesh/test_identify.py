@@ -310,7 +310,7 @@ def test_stablehlo(tmp_path):
     computation = found(tmp_path, STABLEHLO)
     assert ends(computation) == [both, columns, COPIES, both, columns]
     assert computation["input_reasons"][0]["path"] == [
-        "stablehlo.sine at model.mlir:11",
+        "stablehlo.sine at model.mlir:12",
         "a constraint at model.mlir:4",
     ]
     command(tmp_path, "identify", STABLEHLO, "-o", tmp_path / "out.mlir")

@@ -68,6 +68,7 @@ class Routes:
         self.seconds = np.empty((len(self.number),) * 2)
         self._even: dict[Shape, EvenRoutes] = {}
         self._hops: dict[tuple[Sharding, Sharding], tuple[Hop, ...]] = {}
+        self._recuts: dict[object, tuple[float, float]] = {}
         ends, wanted = list(self.number), list(demanded)
         for padded, blocks in self._blocks().items():
             members = sorted({i for block in blocks for side in block for i in side})
@@ -100,12 +101,17 @@ class Routes:
         return blocks
 
     def _recut_seconds(self, end: Sharding, padded: Shape) -> tuple[float, float]:
+        """In and out. Of the dims that stay as they are, only the size of the piece matters."""
         router, whole = self._router, self._whole
-        inside = _as_padded(end, whole.shape, padded)
-        return (
-            route_seconds(router.hardware, router.mesh, [recutting(inside)], end, whole),
-            route_seconds(router.hardware, router.mesh, [recutting(end)], inside, whole),
-        )
+        cut = [axes for axes, old, new in zip(end.dims, whole.shape, padded) if old != new]
+        key = (padded, end.local(whole).shape, *cut)
+        if key not in self._recuts:
+            inside = _as_padded(end, whole.shape, padded)
+            self._recuts[key] = (
+                route_seconds(router.hardware, router.mesh, [recutting(inside)], end, whole),
+                route_seconds(router.hardware, router.mesh, [recutting(end)], inside, whole),
+            )
+        return self._recuts[key]
 
     def hops(self, source: Sharding, target: Sharding) -> tuple[Hop, ...]:
         if (source, target) not in self._hops:

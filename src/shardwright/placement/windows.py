@@ -33,20 +33,21 @@ class Part(NamedTuple):
     cells: int
 
 
-class Move(NamedTuple):
+@dataclass(frozen=True)
+class Move:
     """Parts that travel at once: no device sends or receives two."""
 
     parts: tuple[Part, ...]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max(part.cells for part in self.parts)
 
-    @property
+    @cached_property
     def pairs(self) -> tuple[tuple[int, int], ...]:
         return tuple((part.sender, part.receiver) for part in self.parts)
 
-    @property
+    @cached_property
     def is_local(self) -> bool:
         return all(part.sender == part.receiver for part in self.parts)
 
@@ -72,19 +73,7 @@ class Window:
 
     @cached_property
     def moves(self) -> tuple[Move, ...]:
-        """Parts that go the same distance travel together, or in a reversal those that cross."""
-        rounds: dict[int, list[Part]] = defaultdict(list)
-        for receiver, (low, high) in enumerate(self.wanted):
-            first = bisect.bisect_right(self.held, low, key=lambda span: span[1])
-            for sender in range(first, len(self.held)):
-                start, stop = self.held[sender]
-                if start >= high:
-                    break
-                if (cells := min(stop, high) - (cell := max(start, low))) > 0:
-                    take, place = cell - start + self.lead, cell - self.starts[receiver]
-                    key = sender + receiver if self.mirrored else receiver - sender
-                    rounds[key].append(Part(sender, receiver, take, place, cells))
-        return tuple(Move(tuple(rounds[key])) for key in sorted(rounds, key=abs))
+        return _moves(self.held, self.lead, self.starts, self.wanted, self.mirrored)
 
     @property
     def fetched(self) -> int:
@@ -95,6 +84,29 @@ class Window:
         """Whether a buffer of that length is already all that the window asks."""
         in_place = all(part.take == part.place for move in self.moves for part in move.parts)
         return length == self.length and in_place and not self.fetched
+
+
+@lru_cache(maxsize=2**12)
+def _moves(
+    held: tuple[Span, ...],
+    lead: int,
+    starts: tuple[int, ...],
+    wanted: tuple[Span, ...],
+    mirrored: bool,
+) -> tuple[Move, ...]:
+    """Parts that go the same distance travel together, or in a reversal those that cross."""
+    rounds: dict[int, list[Part]] = defaultdict(list)
+    for receiver, (low, high) in enumerate(wanted):
+        first = bisect.bisect_right(held, low, key=lambda span: span[1])
+        for sender in range(first, len(held)):
+            start, stop = held[sender]
+            if start >= high:
+                break
+            if (cells := min(stop, high) - (cell := max(start, low))) > 0:
+                take, place = cell - start + lead, cell - starts[receiver]
+                key = sender + receiver if mirrored else receiver - sender
+                rounds[key].append(Part(sender, receiver, take, place, cells))
+    return tuple(Move(tuple(rounds[key])) for key in sorted(rounds, key=abs))
 
 
 def _window(
