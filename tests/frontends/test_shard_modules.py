@@ -4,7 +4,7 @@ import re
 
 import pytest
 from annotated import answer, command, mlir_opt, needs_mlir_opt, refusal, simulated
-from dialect_samples import note, on_grid, spelled
+from dialect_samples import annotated_sample, note, on_grid, spelled
 
 from shardwright.pipeline.annotated import shard_unit
 
@@ -341,3 +341,20 @@ def test_other_commands_say_what_takes_it(tmp_path):
     assert "only propagate and partition" in refusal(
         tmp_path, "plan", TWO_GRIDS, "--hardware", "v5e:2x4"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("pad", "11x7", "12x7"),
+        ("concat", "12x4", "13x4"),
+        ("slice", "9x4", "12x4"),
+        ("reshape", "6x2x8", "6x3x8"),
+        ("conv2d", "2x5x8x4", "2x6x8x4"),
+    ],
+)
+def test_a_result_of_the_wrong_size(tmp_path, name, right, wrong):
+    text = on_grid((2, 2), annotated_sample(f"tosa_{name}", (2, 2), 1)).replace(right, wrong)
+    line = text[: text.index(f"tosa.{name} ")].count("\n") + 1
+    expected = f"model.mlir:{line}: the shapes and attributes of tosa.{name} do not fit"
+    assert expected in refusal(tmp_path, "partition", text)

@@ -1,13 +1,10 @@
-"""Verifies the ops of the shard dialect, tosa and linalg, which jaxlib lets through unseen."""
+"""Verifies the ops of the shard dialect, which jaxlib lets through unseen."""
 
 from collections.abc import Mapping
 
 from shardwright.errors import InputError, suggestion
-from shardwright.ir.loops import loops_of
 from shardwright.ir.module import Module
 from shardwright.ir.program import Op, Signature
-from shardwright.ir.rules import rule_of
-from shardwright.ir.rules.factors import FactorKind
 from shardwright.ir.types import DYNAMIC, read_type
 from shardwright.placement.notations import shard_ops
 from shardwright.placement.notations.shard_dialect import Grid, as_written
@@ -115,25 +112,3 @@ def _check_collective(op: Signature, grid: Grid) -> None:
                 raise InputError(
                     f"{key} has coordinate {coordinate} on axis {number}, outside the grid {grid}"
                 )
-
-
-def check_shapes(op: Op) -> None:
-    """An op's rule must be one that can be made, and must give one size to each factor."""
-    given = op.signature
-    types = given.operands + given.results
-    try:
-        loops, rule = loops_of(given) if op.name.startswith("linalg.") else None, rule_of(given)
-        ranks = [len(each) for each in loops.indices] if loops else [t.rank for t in given.operands]
-        fits = ranks == [t.rank for t in given.operands] and all(
-            DYNAMIC in (size, rule.sizes[f]) or size == rule.sizes[f]
-            for dims, whole in zip(rule.operands + rule.results, types)
-            for (f, *rest), size in zip(dims, whole.shape)
-            if not rest and not rule.slide(f) and rule.kinds[f] is not FactorKind.WHOLE
-        )
-    except (LookupError, ValueError, ZeroDivisionError):
-        fits = False
-    if not fits:
-        listed = ", ".join(map(str, types))
-        raise InputError(
-            f"{op.location}: the shapes and attributes of {op.name} do not fit together: {listed}"
-        )

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardwright.errors import InputError
-from shardwright.frontends.shard_checks import check_shapes, check_shard_ops
+from shardwright.frontends.shape_checks import check_shapes
+from shardwright.frontends.shard_checks import check_shard_ops
 from shardwright.ir.builder import Builder, array
 from shardwright.ir.carries import NESTED
 from shardwright.ir.module import CALL, Function, Module, symbol

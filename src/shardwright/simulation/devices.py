@@ -86,6 +86,8 @@ class _Device:
                 values.update(zip(op.results, map(self._typed, results, op.signature.results)))
             except _Located:
                 raise
+            except KeyError as error:
+                raise _Located(f"{op.location}: {op.name} lacks {error}") from None
             except (ValueError, IndexError) as error:
                 raise _Located(f"{op.location}: on device {self.number}: {error}") from None
         return [values[value] for value in block.ops[-1].operands]

@@ -9,6 +9,7 @@ from shardwright.ir.rules.factors import FactorKind, FactorRule, Reach, RuleBuil
 from shardwright.ir.types import DYNAMIC
 
 RESHAPES = frozenset({"tensor.collapse_shape", "tensor.expand_shape", "tosa.reshape"})
+WINDOWED = ("tosa.avg_pool2d", "tosa.conv2d", "tosa.max_pool2d")
 CONSTANTS = {"arith.constant": "value", "tosa.const": "values"}  # with the attribute that holds it
 NEEDS_STATIC_PIECES = RESHAPES | CONSTANTS.keys()
 FOLDS = {
@@ -80,6 +81,12 @@ def matmul(op: Signature) -> FactorRule:
     return rule.build()
 
 
+def window_spans(op: Signature) -> list[int]:
+    taps = op.ints("kernel") if "pool" in op.name else op.operands[1].shape[1:3]
+    spreads = op.ints("dilation") or (1, 1)
+    return [(count - 1) * spread + 1 for count, spread in zip(taps, spreads, strict=True)]
+
+
 def windowed(op: Signature) -> FactorRule:
     """A convolution or pool in NHWC. Only some can be given their padding as cells: an average
     does not count it, and integers are padded with their zero point.
@@ -92,10 +99,9 @@ def windowed(op: Signature) -> FactorRule:
     else:
         bias = rule.operands[2] * (op.operands[2].shape == shape[3:])
         rule.share(shape[3], rule.operands[1][0], *bias, result[3])
-    taps = op.ints("kernel") if is_pool else op.operands[1].shape[1:3]
     slides = op.name == "tosa.max_pool2d" or (not is_pool and op.operands[0].is_float)
-    for i, (stride, spread) in enumerate(zip(op.ints("stride"), op.ints("dilation") or (1, 1))):
-        reach = Reach(0, stride, -op.ints("pad")[2 * i], (taps[i] - 1) * spread + 1)
+    for i, (stride, span) in enumerate(zip(op.ints("stride"), window_spans(op))):
+        reach = Reach(0, stride, -op.ints("pad")[2 * i], span)
         if slides:
             rule.slide(shape[i + 1], Slide((reach,)), image[i + 1], result[i + 1])
     return rule.build()
@@ -158,7 +164,7 @@ RULES: dict[str, Callable[[Signature], FactorRule | None]] = {
     **{f"tosa.reduce_{name}": partial(along_axis, combiner=fold) for name, fold in FOLDS.items()},
     **dict.fromkeys(("tensor.bitcast", "tensor.cast", "tensor.empty", "tensor.splat"), pointwise),
     **dict.fromkeys(("shard.get_sharding", "tensor.rank"), query),
-    **dict.fromkeys(("tosa.avg_pool2d", "tosa.conv2d", "tosa.max_pool2d"), windowed),
+    **dict.fromkeys(WINDOWED, windowed),
     **dict.fromkeys(("tensor.extract_slice", "tosa.slice"), extract),
     **dict.fromkeys(("tensor.pad", "tosa.pad"), pad),
     **dict.fromkeys(CONSTANTS, constant),
