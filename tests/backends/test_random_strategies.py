@@ -48,6 +48,20 @@ def test_ops_that_lower_otherwise_for_a_gpu(name, seed):
     assert_runs_as_priced(*sample(name, seed), seed, ("h100:2x4", None))
 
 
+@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="XLA's CPU backend aborts on it")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_scan_op_of_a_gpu(seed, monkeypatch):
+    monkeypatch.setattr("shardwright.pipeline.plan.PLATFORM_OPS", ())
+    assert_runs_as_priced(*sample("cumsum", seed), seed, ("h100:2x4", None))
+
+
+def test_a_reduce_scatter_of_a_tuples_element():
+    hlo = """ENTRY %main (a: f32[8]) -> f32[2] {
+      %both = (f32[8]{0}, f32[64]{0}) opt-barrier(%pair)
+      ROOT %sum = f32[2]{0} reduce-scatter(%both#0), dimensions={0}\n}"""
+    assert collective_bytes(hlo, None) == {"reduce-scatter": 32}
+
+
 @pytest.mark.parametrize("machine", [MACHINES[0], MACHINES[3]], ids=str)
 @pytest.mark.parametrize("name", SLIDES)
 def test_spatial_and_uneven_strategies(name, machine):

@@ -52,9 +52,10 @@ def collective_bytes(hlo: str, trips: Callable[[int], int]) -> Counter[Collectiv
     def visit(name: str, runs: float) -> None:
         sizes: dict[str, float] = {}
         for result, shape, opcode, rest in _INSTRUCTION.findall(bodies[name]):
-            sizes[result] = _size(shape)
+            parts = _sizes(shape)  # newer releases write an element of a tuple as `name#0`
+            sizes |= {result: sum(parts), **{f"{result}#{i}": n for i, n in enumerate(parts)}}
             if opcode == Collective.REDUCE_SCATTER:
-                operands = re.findall(r"[\w.-]+", rest.partition(")")[0])
+                operands = re.findall(r"[\w.#-]+", rest.partition(")")[0])
                 totals[Collective(opcode)] += round(runs * sum(sizes.get(o, 0) for o in operands))
             elif opcode in tuple(Collective):
                 totals[Collective(opcode)] += round(runs * sizes[result])
@@ -74,8 +75,8 @@ def collective_bytes(hlo: str, trips: Callable[[int], int]) -> Counter[Collectiv
     return totals
 
 
-def _size(shape: str) -> float:
-    return sum(
+def _sizes(shape: str) -> list[float]:
+    return [
         math.prod(int(n) for n in dims.split(",") if n) * int(bits or 8) / 8
         for _, bits, dims in _ARRAY.findall(shape)
-    )
+    ]

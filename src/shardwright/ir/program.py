@@ -20,7 +20,8 @@ WHILE = "stablehlo.while"
 BARRIER = "stablehlo.optimization_barrier"
 CONSTANT = "stablehlo.constant"
 CUSTOM_CALL = "stablehlo.custom_call"
-PLATFORM_OPS = frozenset({CUSTOM_CALL, "chlo.ragged_dot"})  # not every backend has them
+# Not every backend has these. The CPU's of JAX 0.12 aborts on a scan.
+PLATFORM_OPS = frozenset({CUSTOM_CALL, "chlo.ragged_dot", "chlo.scan"})
 CONTROL_FLOW = frozenset({WHILE, "stablehlo.case", "stablehlo.if"})
 STRUCTURAL = CONTROL_FLOW | {RETURN, BARRIER}  # they hand values on, and have no factor rule
 
