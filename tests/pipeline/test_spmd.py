@@ -113,3 +113,9 @@ def test_what_propagate_writes_runs_on_xla(tmp_path):
         text = jax.jit(uneven).lower(X).as_text()
     (tmp_path / "complete.mlir").write_text(answer(tmp_path, "propagate", text)["text"])
     assert_same(plan(tmp_path / "complete.mlir").jit()(X), X[:7].max(0) * 2)
+
+
+def test_partition_takes_a_pin_that_does_not_divide(tmp_path):
+    text = jax.jit(lambda x: x.sum(0)).lower(X[:7]).as_text()
+    found = answer(tmp_path, "partition", text, "--mesh", "x=2,y=4", "--pin", "arg0=y", "--run")
+    assert "%arg0: tensor<2x16xf32>" in found["text"] and found["run"][0]["agrees"]

@@ -210,7 +210,8 @@ def _stablehlo_unit(
         raise InputError(
             f"{program.source}: it names no mesh, so --pin needs --mesh, such as x=2,y=4"
         )
-    notes = notes_of(program, mesh, *resolve_pins(model, mesh, None, None, options.pins))
+    pins = resolve_pins(model, mesh, None, None, options.pins, even=False)
+    notes = notes_of(program, mesh, *pins)
     return StableHloUnit(model, _fitted(Annotated(program, notes), hardware))
 
 

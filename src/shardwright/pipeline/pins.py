@@ -44,9 +44,17 @@ def mesh_in(*shardings: Any) -> Any:
 
 
 def resolve_pins(
-    model: Model, mesh: Mesh, in_shardings: Any, out_shardings: Any, pins: Mapping[str, Any]
+    model: Model,
+    mesh: Mesh,
+    in_shardings: Any,
+    out_shardings: Any,
+    pins: Mapping[str, Any],
+    even: bool = True,
 ) -> tuple[Demands, Demands]:
-    """A pin overrides `in_shardings` and `out_shardings`, and a later pin an earlier one."""
+    """A pin overrides `in_shardings` and `out_shardings`, and a later pin an earlier one.
+
+    They must be `even` where JAX is to pass the arrays.
+    """
     program, function, (inputs, outputs) = model.program, model.function, trees(model)
     on_arguments, on_results = (
         inputs.spread(in_shardings, "in_shardings"),
@@ -63,8 +71,8 @@ def resolve_pins(
             on_results[index] = spec
     arrays = (function.arguments, function.results) if function else (None, None)
     return (
-        _demands(program, program.arguments, on_arguments, arrays[0], mesh),
-        _demands(program, program.results, on_results, arrays[1], mesh),
+        _demands(program, program.arguments, on_arguments, arrays[0], mesh, even),
+        _demands(program, program.results, on_results, arrays[1], mesh, even),
     )
 
 
@@ -109,6 +117,7 @@ def _demands(
     specs: list[Any],
     arrays: Sequence[Any] | None,
     mesh: Mesh,
+    even: bool,
 ) -> Demands:
     demands = {}
     for index, (end, spec) in enumerate(zip(ends, specs)):
@@ -121,7 +130,7 @@ def _demands(
             if len(entries) > rank and rank < end.type.rank:
                 raise InputError(f"an array of keys with {rank} dims cannot take {spec}")
             demands[index] = Demand.of(entries, end.type, mesh)
-            if problem := unevenness(demands[index].sharding, end.type):
+            if even and (problem := unevenness(demands[index].sharding, end.type)):
                 raise InputError(problem)
         except InputError as error:
             raise InputError(
