@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from annotated import answer
+from annotated import answer, refusal
 from click.testing import CliRunner
 from harness import assert_same, plan, shaped, trial
 from jax import P, lax
@@ -119,3 +119,9 @@ def test_partition_takes_a_pin_that_does_not_divide(tmp_path):
     text = jax.jit(lambda x: x.sum(0)).lower(X[:7]).as_text()
     found = answer(tmp_path, "partition", text, "--mesh", "x=2,y=4", "--pin", "arg0=y", "--run")
     assert "%arg0: tensor<2x16xf32>" in found["text"] and found["run"][0]["agrees"]
+
+
+def test_partition_does_not_run_what_is_too_large(tmp_path):
+    text = jax.jit(jnp.tanh).lower(shaped(2**24, 2**24)).as_text()
+    options = ["--mesh", "x=2,y=4", "--pin", "arg0=y", "--run"]
+    assert "Leave out --run" in refusal(tmp_path, "partition", text, *options)

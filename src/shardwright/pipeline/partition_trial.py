@@ -15,11 +15,13 @@ from shardwright.backends.stablehlo import write_stacked, write_unsharded
 from shardwright.errors import InputError
 from shardwright.frontends.foreign_module import read_foreign
 from shardwright.ir.module import Module
+from shardwright.ir.program import Program
 from shardwright.ir.schedule import Schedule
 from shardwright.ir.types import DYNAMIC, TensorType
 from shardwright.pipeline.annotated import Annotated, ShardUnit, Unit
 from shardwright.pipeline.running import array_of
 from shardwright.pipeline.sample_inputs import sample_inputs
+from shardwright.pipeline.trial import HOST_COPIES, host_memory
 from shardwright.pipeline.values import as_numbers, relative_errors, tolerance_for
 from shardwright.placement.mesh import Mesh
 from shardwright.placement.notations.shard_ops import grids_of
@@ -27,6 +29,7 @@ from shardwright.placement.sharding import RunTime, Sharding
 from shardwright.simulation.devices import Simulation
 from shardwright.simulation.elements import Array, dtype_of
 from shardwright.simulation.pieces import compared, cut
+from shardwright.units import format_bytes
 
 
 class Outcome(NamedTuple):
@@ -37,11 +40,32 @@ class Outcome(NamedTuple):
 
 def run_partitioned(unit: Unit, text: str) -> list[Outcome]:
     """`text` is the unit's own, partitioned."""
+    for function in unit.functions:
+        _require_room(function)
     if isinstance(unit, ShardUnit):
         written = read_foreign(text, "the partitioned program")
         return [simulate(unit.module.module, written, function)[0] for function in unit.functions]
     with jax.enable_x64():
         return [_run_on_xla(unit.function)]
+
+
+def _require_room(function: Annotated) -> None:
+    """This machine holds every device's pieces of the arguments and results, and the wholes."""
+
+    def size(program: Program) -> int:
+        types = (end.type for end in program.arguments + program.results)
+        return sum(t.size_bytes for t in types if t.is_tensor and DYNAMIC not in t.shape)
+
+    program, count = function.program, function.notes.mesh.device_count
+    need, room = (
+        HOST_COPIES * (size(program) + count * size(function.device.program)),
+        host_memory(),
+    )
+    if need > room:
+        raise InputError(
+            f"{program.source}: running {program.name} takes about {format_bytes(need)}, and this "
+            f"machine has {format_bytes(room)}. Leave out --run"
+        )
 
 
 def _outcome(function: Annotated, pairs: Sequence[tuple[Array, Array]]) -> Outcome:
@@ -54,17 +78,21 @@ def _run_on_xla(function: Annotated) -> Outcome:
     program, placement, mesh = function.program, function.placement, function.notes.mesh
     devices = device_mesh(Mesh(mesh.names, mesh.sizes))
 
-    def call(text: str, inputs: Sequence[Array], results: Sequence[TensorType]) -> list[Array]:
+    def call(
+        text: str, inputs: Sequence[Array], results: Sequence[TensorType], where: Any
+    ) -> list[Array]:
         named = [(argument.name, given) for argument, given in zip(program.arguments, inputs)]
         run = module_function(text, named, [*map(array_of, results)])
-        everywhere = jax.NamedSharding(devices, jax.P())
-        jitted = jax.jit(
-            lambda *given: run(*given), in_shardings=everywhere, out_shardings=everywhere
-        )
+        jitted = jax.jit(lambda *given: run(*given), in_shardings=where, out_shardings=where)
         return [*map(np.asarray, jitted(*inputs))]
 
     inputs = sample_inputs(Schedule(program, 1), [array_of(a.type) for a in program.arguments])
-    expected = call(write_unsharded(program), inputs, [result.type for result in program.results])
+    expected = call(
+        write_unsharded(program),
+        inputs,
+        [result.type for result in program.results],
+        jax.NamedSharding(devices, jax.P()),
+    )
     stacks = [
         np.stack(cut(whole, sharding, mesh, True))
         for whole, sharding in zip(inputs, placement.arguments)
@@ -74,6 +102,7 @@ def _run_on_xla(function: Annotated) -> Outcome:
         write_stacked(function.device),
         stacks,
         [t.with_shape((mesh.device_count, *t.shape)) for t in pieces],
+        jax.NamedSharding(devices, jax.P(mesh.names)),
     )
     ends = zip(actual, expected, placement.results)
     return _outcome(
