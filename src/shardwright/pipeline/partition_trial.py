@@ -21,7 +21,7 @@ from shardwright.ir.types import DYNAMIC, TensorType
 from shardwright.pipeline.annotated import Annotated, ShardUnit, Unit
 from shardwright.pipeline.running import array_of
 from shardwright.pipeline.sample_inputs import sample_inputs
-from shardwright.pipeline.trial import HOST_COPIES, host_memory
+from shardwright.pipeline.trial import host_memory
 from shardwright.pipeline.values import as_numbers, relative_errors, tolerance_for
 from shardwright.placement.mesh import Mesh
 from shardwright.placement.notations.shard_ops import grids_of
@@ -30,6 +30,10 @@ from shardwright.simulation.devices import Simulation
 from shardwright.simulation.elements import Array, dtype_of
 from shardwright.simulation.pieces import compared, cut
 from shardwright.units import format_bytes
+
+_COPIES = (
+    6  # of each piece: in NumPy and in XLA, as temporaries, and on both sides of the comparison
+)
 
 
 class Outcome(NamedTuple):
@@ -58,7 +62,7 @@ def _require_room(function: Annotated) -> None:
 
     program, count = function.program, function.notes.mesh.device_count
     need, room = (
-        HOST_COPIES * (size(program) + count * size(function.device.program)),
+        _COPIES * (size(program) + count * size(function.device.program)),
         host_memory(),
     )
     if need > room:

@@ -19,7 +19,7 @@ from shardwright.spmd.partitioner import device_program
 from shardwright.units import format_bytes
 
 BYTES_TOLERANCE = 0.05
-HOST_COPIES = 3  # the inputs and both sets of results, and XLA's temporaries
+_HOST_COPIES = 3  # the inputs and both sets of results, and XLA's temporaries
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def run_trial(job: Job, record: PlanRecord, devices: Any, spmd: bool = False) ->
     manual = any(op.name == MANUAL_REGION for op in schedule.ops)
     notes = ["a shard_map's own collectives are not priced, so XLA's bytes may be more"] * manual
     violations = list(_compare_bytes(priced, actual, source, at_least=manual))
-    need, room = HOST_COPIES * record.estimate.peak_bytes * devices.size, _memory_here(devices)
+    need, room = _HOST_COPIES * record.estimate.peak_bytes * devices.size, _memory_here(devices)
     if need > room:
         notes.append(
             f"the values were not compared: that takes about {format_bytes(need)}, "
@@ -84,4 +84,4 @@ def _memory_here(devices: Any) -> int:
     """The unsharded program runs on one device."""
     statistics = devices.devices.flat[0].memory_stats() or {}
     host = host_memory()
-    return min(host, HOST_COPIES * int(statistics.get("bytes_limit", host)))
+    return min(host, _HOST_COPIES * int(statistics.get("bytes_limit", host)))
