@@ -22,7 +22,12 @@ from shardwright.pipeline.annotated import Annotated, ShardUnit, Unit
 from shardwright.pipeline.running import array_of
 from shardwright.pipeline.sample_inputs import sample_inputs
 from shardwright.pipeline.trial import host_memory
-from shardwright.pipeline.values import as_numbers, relative_errors, tolerance_for
+from shardwright.pipeline.values import (
+    as_numbers,
+    reference_sharding,
+    relative_errors,
+    tolerance_for,
+)
 from shardwright.placement.mesh import Mesh
 from shardwright.placement.notations.shard_ops import grids_of
 from shardwright.placement.sharding import RunTime, Sharding
@@ -31,9 +36,8 @@ from shardwright.simulation.elements import Array, dtype_of
 from shardwright.simulation.pieces import compared, cut
 from shardwright.units import format_bytes
 
-_COPIES = (
-    6  # of each piece: in NumPy and in XLA, as temporaries, and on both sides of the comparison
-)
+# Of each piece: in NumPy and in XLA, as temporaries, and on both sides of the comparison.
+_COPIES = 6
 
 
 class Outcome(NamedTuple):
@@ -61,11 +65,8 @@ def _require_room(function: Annotated) -> None:
         return sum(t.size_bytes for t in types if t.is_tensor and DYNAMIC not in t.shape)
 
     program, count = function.program, function.notes.mesh.device_count
-    need, room = (
-        _COPIES * (size(program) + count * size(function.device.program)),
-        host_memory(),
-    )
-    if need > room:
+    need = _COPIES * (size(program) + count * size(function.device.program))
+    if need > (room := host_memory()):
         raise InputError(
             f"{program.source}: running {program.name} takes about {format_bytes(need)}, and this "
             f"machine has {format_bytes(room)}. Leave out --run"
@@ -90,12 +91,13 @@ def _run_on_xla(function: Annotated) -> Outcome:
         jitted = jax.jit(lambda *given: run(*given), in_shardings=where, out_shardings=where)
         return [*map(np.asarray, jitted(*inputs))]
 
-    inputs = sample_inputs(Schedule(program, 1), [array_of(a.type) for a in program.arguments])
+    schedule = Schedule(program, 1)
+    inputs = sample_inputs(schedule, [array_of(a.type) for a in program.arguments])
     expected = call(
         write_unsharded(program),
         inputs,
         [result.type for result in program.results],
-        jax.NamedSharding(devices, jax.P()),
+        reference_sharding(schedule, devices),
     )
     stacks = [
         np.stack(cut(whole, sharding, mesh, True))

@@ -11,6 +11,7 @@ from shardwright.backends.stablehlo import write_unsharded
 from shardwright.checker.violations import Kind, Violation
 from shardwright.frontends.platforms import local_platform
 from shardwright.ir.program import Program
+from shardwright.ir.schedule import Schedule
 from shardwright.ir.types import element_bits
 from shardwright.pipeline.planning import Job
 from shardwright.pipeline.running import arrays_of, boundary_shardings, flat_function
@@ -32,9 +33,8 @@ class Comparison(NamedTuple):
 def compare_values(job: Job, placement: MeshPlacement, compiled: Any, devices: Any) -> Comparison:
     program = job.model.program
     inputs = sample_inputs(job.schedule, arrays_of(job.model)[0])
-    manual = any(op.name == MANUAL_REGION for op in job.schedule.ops)
     call = flat_function(job.model, write_unsharded(program))
-    everywhere = jax.NamedSharding(devices, jax.P()) if manual else None
+    everywhere = reference_sharding(job.schedule, devices)
     reference = jax.jit(lambda *arrays: call(*arrays), in_shardings=everywhere)
     expected = [*map(as_numbers, reference(*inputs))]
     placed = jax.device_put(
@@ -68,6 +68,12 @@ def _nudged(values: Any) -> Any:
         return values
     noise = np.random.default_rng(1).standard_normal(values.shape)
     return (values * (1 + _NUDGE * noise)).astype(values.dtype)
+
+
+def reference_sharding(schedule: Schedule, devices: Any) -> Any:
+    """The unsharded program runs on one device, unless a `shard_map` in it needs them all."""
+    manual = any(op.name == MANUAL_REGION for op in schedule.ops)
+    return jax.NamedSharding(devices, jax.P()) if manual else None
 
 
 def as_numbers(value: Any) -> Any:
